@@ -17,15 +17,15 @@ from pathlib import Path
 from typing import Any
 
 from inferstack.errors import Refusal
-from inferstack.plan.deployment import resolve_site
-from inferstack.plan.models.library import Library
+from inferstack.plan.deployment import resolve_target
+from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.planner import plan_deployment
 from inferstack.plan.values import Memory
+from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.memory import estimate
 from inferstack.plan.vllm.options import read_options
 from inferstack.plan.vllm.overhead import FITTED, Calibration, graph_bytes
 from inferstack.plan.vllm.support import quantization_of
-from inferstack.plan.vllm.workload import Workload
 from inferstack.spec.base import parse
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import find_gpu
@@ -61,13 +61,13 @@ class Startup:
         return dict(self.row["observed"])
 
     @cached_property
-    def workload(self) -> Workload:
+    def engine_config(self) -> EngineConfig:
         spec = self.deployment
-        model = Library(Path("."), {}).find(spec, "")
+        model = ModelFinder(Path("."), {}).find(spec, "")
         assert model.facts and spec.engine_version
         quantization, _ = quantization_of(model, spec)
-        gpu = resolve_site("", self.target).gpu
-        return Workload(
+        gpu = resolve_target("", self.target).gpu
+        return EngineConfig(
             spec, read_options(spec, ""), model.facts, quantization, gpu, version_key(spec.engine_version)
         )
 
@@ -112,20 +112,23 @@ def _startup(row: dict[str, Any], data: Path) -> Startup:
     )
 
 
-def predict(work: Workload, fitted: Calibration) -> Memory:
+def predict(config: EngineConfig, fitted: Calibration) -> Memory:
     return estimate(
-        work, work.spec.tensor_parallel_size or 1, work.spec.pipeline_parallel_size or 1, fitted
+        config, config.spec.tensor_parallel_size or 1, config.spec.pipeline_parallel_size or 1, fitted
     ).memory
 
 
 def fit(startups: Sequence[Startup]) -> Calibration:
     """Least squares. The model is linear in each constant, so a unit step gives its column."""
 
-    def cache_gib(work: Workload, fitted: Calibration) -> float:
-        return predict(work, fitted).kv_cache_gib
+    def cache_gib(config: EngineConfig, fitted: Calibration) -> float:
+        return predict(config, fitted).kv_cache_gib
 
-    def graphs_gib(work: Workload, fitted: Calibration) -> float:
-        return graph_bytes(work, work.facts.layers // (work.spec.pipeline_parallel_size or 1), fitted) / GIB
+    def graphs_gib(config: EngineConfig, fitted: Calibration) -> float:
+        return (
+            graph_bytes(config, config.facts.layers // (config.spec.pipeline_parallel_size or 1), fitted)
+            / GIB
+        )
 
     fitted = Calibration(**dict.fromkeys(asdict(FITTED), 0.0))
     fitted = _least_squares(startups, fitted, _GRAPH_CONSTANTS, graphs_gib, "cuda_graph_gib")
@@ -136,16 +139,16 @@ def _least_squares(
     startups: Sequence[Startup],
     start: Calibration,
     names: Sequence[str],
-    model: Callable[[Workload, Calibration], float],
+    model: Callable[[EngineConfig, Calibration], float],
     observation: str,
 ) -> Calibration:
-    works = [startup.workload for startup in startups]
-    base = [model(work, start) for work in works]
+    configs = [startup.engine_config for startup in startups]
+    base = [model(config, start) for config in configs]
     residuals = [startup.observed[observation] - value for startup, value in zip(startups, base, strict=True)]
     columns = {
         name: [
-            model(work, replace(start, **{name: 1.0})) - value
-            for work, value in zip(works, base, strict=True)
+            model(config, replace(start, **{name: 1.0})) - value
+            for config, value in zip(configs, base, strict=True)
         ]
         for name in names
     }
@@ -166,7 +169,7 @@ def complete_v1(startups: Sequence[Startup]) -> list[Startup]:
 
 def errors(startup: Startup, fitted: Calibration) -> dict[str, float]:
     """Signed relative errors, for what the log shows."""
-    memory, observed = predict(startup.workload, fitted), startup.observed
+    memory, observed = predict(startup.engine_config, fitted), startup.observed
     blocks = observed["gpu_blocks"]
     pairs = {
         "weights": (memory.weights_gib, observed["weights_gib"]),

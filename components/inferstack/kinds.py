@@ -5,7 +5,7 @@ render      render(plan: StackPlan, target: str, stack: str) -> objects   pure; 
             backends(the same) -> what the edge is told                   pure; where `Kind.behind_edge`
 target      connect(name: str, context: Context) -> Target                registers resources
 local       prepare(stack: Stack, target: str, engines: bool) -> providers; only where `Kind.runs_locally`
-operations  connect(name: str, site: Workspace) -> Operations             doctor, status, logs, restart
+operations  connect(name: str, workspace: Workspace) -> Operations             doctor, status, logs, restart
 """
 
 import importlib

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from inferstack.hosts.description import Pool, describe_all
+from inferstack.hosts.description import StackHosts, describe_all
 from inferstack.hosts.placement import place
 from inferstack.kinds import KINDS
 from inferstack.plan.planner import plan_stack
@@ -60,7 +60,7 @@ def on_runai(plan):
 def on_hosts(plan):
     target, chat = plan.spec.targets["pool"], plan.deployments["chat"]
     units = describe_all(
-        Pool("project", "test", "pool", target, None), chat, place(target, [chat], "test")["chat"]
+        StackHosts("project", "test", "pool", target, None), chat, place(target, [chat], "test")["chat"]
     )
     return [(unit["argv"], len(rank["gpus"])) for unit in units.values() for rank in unit["ranks"]]
 

@@ -9,7 +9,7 @@ import yaml
 
 from inferstack.cli.arguments import add_stack_argument
 from inferstack.kinds import KINDS
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.plan.planner import plan_file
 from inferstack.plan.values import StackPlan
@@ -38,13 +38,13 @@ def stack_objects(plan: StackPlan, stack: str, directory: Path) -> list[Manifest
         namespace, *others = renderer.render(plan, name, stack)
         # Targets may share a namespace.
         objects += [namespace] if namespace not in objects else []
-        objects += [*Layout(plan, name, stack).quota_objects(directory), *others]
+        objects += [*Footprint(plan, name, stack).quota_objects(directory), *others]
     if plan.edge_target in renderers:
         behind = [name for name, kind in kinds.items() if kind.behind_edge]
         backends = [
             each for name in behind for each in kinds[name].load("render").backends(plan, name, stack)
         ]
-        objects += Layout(plan, plan.edge_target, stack).edge_objects(backends)
+        objects += Footprint(plan, plan.edge_target, stack).edge_objects(backends)
     return objects
 
 

@@ -3,7 +3,7 @@
 from inferstack.edge import body, replies
 from inferstack.edge.addresses import host_and_port, is_address
 from inferstack.edge.frontend import SIMPLE_ROUTE
-from inferstack.edge.pools import Member, Pool
+from inferstack.edge.pools import Member, ModelPool
 from inferstack.edge.replies import refuse
 from inferstack.edge.secret_files import CREDENTIALS_FILE, authority_file
 from inferstack.edge.syntax import Section, key_acl, map_file
@@ -14,7 +14,7 @@ _LIGHT_LOAD = {"vllm": 4, "ollama": 1}
 _OLLAMA_GUARD_FILE = "leaves-ollama-alone.regex"
 
 
-def pool_backend(edge: Edge, pool: Pool) -> Section:
+def pool_backend(edge: Edge, pool: ModelPool) -> Section:
     members = list(pool.members())
     section = Section([f"backend {pool.name}"])
     if barred := [name for name, key in edge.all_keys.items() if not key.may_use(pool.served_name)]:
@@ -107,7 +107,7 @@ def _affinity(edge: Edge, members: list[Member]) -> list[str]:
     return lines
 
 
-def _forwarding(pool: Pool, members: list[Member]) -> Section:
+def _forwarding(pool: ModelPool, members: list[Member]) -> Section:
     section = Section()
     section.add(
         "http-request del-header Authorization",

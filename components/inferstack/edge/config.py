@@ -6,7 +6,7 @@ from importlib import resources
 from inferstack.edge.addresses import host_and_port, host_problems
 from inferstack.edge.backend import pool_backend
 from inferstack.edge.frontend import own_answers, public_frontend
-from inferstack.edge.pools import Pool, pools_of
+from inferstack.edge.pools import ModelPool, pools_of
 from inferstack.edge.replies import failure_replies
 from inferstack.edge.secret_files import uses_tls
 from inferstack.edge.syntax import Section
@@ -42,7 +42,7 @@ def edge_files(edge: Edge, backends: Sequence[Backend], site: Site) -> dict[str,
     return {"haproxy.cfg": whole.text(), **dict(sorted(whole.files.items()))}
 
 
-def _global(edge: Edge, pools: Sequence[Pool]) -> Section:
+def _global(edge: Edge, pools: Sequence[ModelPool]) -> Section:
     servers = sum(len(member.servers) for pool in pools for member in pool.members())
     section = Section()
     section.add(

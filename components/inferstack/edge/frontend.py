@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from inferstack.edge import body, replies
 from inferstack.edge.addresses import host_and_port
 from inferstack.edge.limits import key_limits
-from inferstack.edge.pools import Pool
+from inferstack.edge.pools import ModelPool
 from inferstack.edge.replies import refuse
 from inferstack.edge.secret_files import CERTIFICATE_FILE, KEYS_FILE, uses_tls
 from inferstack.edge.syntax import Section, map_file
@@ -42,7 +42,7 @@ _ACCESS_LOG = (
 )
 
 
-def public_frontend(edge: Edge, pools: Sequence[Pool], site: Site) -> Section:
+def public_frontend(edge: Edge, pools: Sequence[ModelPool], site: Site) -> Section:
     tls = f" ssl crt {CERTIFICATE_FILE} alpn http/1.1" if uses_tls(edge, site) else ""
     section = Section()
     section.add(
@@ -78,7 +78,7 @@ def public_frontend(edge: Edge, pools: Sequence[Pool], site: Site) -> Section:
     return section
 
 
-def own_answers(edge: Edge, pools: Sequence[Pool]) -> Section:
+def own_answers(edge: Edge, pools: Sequence[ModelPool]) -> Section:
     """The backend for whatever goes to no pool: the list of models, and the reason for a refusal."""
     routes = ", ".join((*OPENAI_ROUTES, *(OLLAMA_ROUTES if any(pool.ollama for pool in pools) else ())))
     grants = [
@@ -113,7 +113,7 @@ def own_answers(edge: Edge, pools: Sequence[Pool]) -> Section:
     return section
 
 
-def _reading(edge: Edge, pools: Sequence[Pool]) -> Section:
+def _reading(edge: Edge, pools: Sequence[ModelPool]) -> Section:
     largest = quantity_bytes(edge.max_body_size)
     too_large = refuse(413, "request_too_large", f"The body is larger than {largest} bytes.")
     models = {rf"\A{body.spellings(pool.served_name)}\z": pool.name for pool in pools}
@@ -140,7 +140,7 @@ def _reading(edge: Edge, pools: Sequence[Pool]) -> Section:
     )
 
 
-def _simple_route(edge: Edge, pools: Sequence[Pool]) -> Section:
+def _simple_route(edge: Edge, pools: Sequence[ModelPool]) -> Section:
     choices = sorted((p for p in pools if p.ollama), key=lambda pool: pool.served_name != edge.default_model)
     if not choices:
         return Section()

@@ -30,7 +30,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Pool:
+class ModelPool:
     """One `backend` section."""
 
     name: str
@@ -47,12 +47,12 @@ class Pool:
         return any(backend.engine == "ollama" for backend in self.backends)
 
     @property
-    def ollama(self) -> "Pool | None":
+    def ollama(self) -> "ModelPool | None":
         """The part that speaks Ollama's own API."""
         part = tuple(backend for backend in self.backends if backend.engine == "ollama")
         if part == self.backends:
             return self
-        return Pool(f"ollama:{_slug(self.served_name)}", self.served_name, part) if part else None
+        return ModelPool(f"ollama:{_slug(self.served_name)}", self.served_name, part) if part else None
 
     def members(self) -> Iterator[Member]:
         slot_ids = itertools.count(1)
@@ -69,12 +69,12 @@ class Pool:
                     yield Member(backend, address, prefix, servers)
 
 
-def pools_of(backends: Sequence[Backend]) -> list[Pool]:
+def pools_of(backends: Sequence[Backend]) -> list[ModelPool]:
     """In the order of their served names, so that the order of a stack file changes nothing."""
     refuse_if_any(problem for backend in backends for problem in _problems(backend, backends))
     ordered = sorted(backends, key=lambda backend: (backend.served_name, backend.name))
     return [
-        Pool(f"model:{_slug(served_name)}", served_name, tuple(group))
+        ModelPool(f"model:{_slug(served_name)}", served_name, tuple(group))
         for served_name, group in itertools.groupby(ordered, lambda backend: backend.served_name)
     ]
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from inferstack.edge.pools import Pool
+from inferstack.edge.pools import ModelPool
 from inferstack.spec.edge import Edge
 
 MODEL_LISTS_FILE = "model-lists.map"
@@ -49,7 +49,7 @@ def one_model(json_name: str) -> str:
     return f"http-request return status 200 {_JSON} lf-string '{_compact(_model(json_name))}'"
 
 
-def reply_files(edge: Edge, pools: Sequence[Pool]) -> dict[str, str]:
+def reply_files(edge: Edge, pools: Sequence[ModelPool]) -> dict[str, str]:
     """A key is told only of its own models. One that it may not use looks like one that is not there."""
     lists, unknown = [], []
     for name, key in edge.all_keys.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.hosts.channel import Channel, on_each, ssh_connection
-from inferstack.hosts.description import Description, Pool, as_text, describe_all, describe_edge
+from inferstack.hosts.description import Description, StackHosts, as_text, describe_all, describe_edge
 from inferstack.hosts.network import gate_address
 from inferstack.hosts.placement import Replica, machines
 from inferstack.operations import Check
@@ -15,35 +15,35 @@ from inferstack.spec.edge import Edge
 
 
 def hosts_to_check(
-    pool: Pool,
+    in_stack: StackHosts,
     placed: Sequence[tuple[DeploymentPlan, Sequence[Replica]]],
     edge: Edge | None,
     gates: Sequence[tuple[str, int]] = (),
 ) -> dict[str, Any]:
     """By label: how to reach each host, what it will run, and the addresses and ports that it must reach."""
-    units: dict[str, list[Description]] = {host.label: [] for host in pool.target.hosts}
+    units: dict[str, list[Description]] = {host.label: [] for host in in_stack.target.hosts}
     peers: dict[str, set[tuple[str, int]]] = {label: set() for label in units}
     for plan, replicas in placed:
-        for label, description in describe_all(pool, plan, replicas).items():
+        for label, description in describe_all(in_stack, plan, replicas).items():
             units[label].append(description)
         for replica in replicas:
             for rank in replica:
                 others = {each.host.rank_address for each in replica} - {rank.host.rank_address}
                 # A port that nothing listens on: the ranks need all of them.
                 peers[rank.host.label] |= {(address, rank.ports.gate + 1) for address in others}
-            address = gate_address(replica[0], pool.target, pool.edge)
-            if pool.edge and pool.edge.label in peers and address != "127.0.0.1":
-                peers[pool.edge.label].add((address, replica[0].ports.gate))
-    if edge and pool.edge:
-        peers[pool.edge.label].update(gates)
-        units[pool.edge.label].append(describe_edge(pool, pool.edge, edge))
+            address = gate_address(replica[0], in_stack.target, in_stack.edge)
+            if in_stack.edge and in_stack.edge.label in peers and address != "127.0.0.1":
+                peers[in_stack.edge.label].add((address, replica[0].ports.gate))
+    if edge and in_stack.edge:
+        peers[in_stack.edge.label].update(gates)
+        units[in_stack.edge.label].append(describe_edge(in_stack, in_stack.edge, edge))
     return {
         host.label: {
-            "connection": ssh_connection(pool.target, host),
+            "connection": ssh_connection(in_stack.target, host),
             "descriptions": [as_text(description) for description in units[host.label]],
             "peers": [list(peer) for peer in sorted(peers[host.label])],
         }
-        for host in machines(pool.target)
+        for host in machines(in_stack.target)
         if units[host.label]
     }
 

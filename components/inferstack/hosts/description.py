@@ -35,8 +35,8 @@ _EDGE_STOP_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Pool:
-    """A target as one stack uses it."""
+class StackHosts:
+    """A `hosts` target, with the project and the stack that use it."""
 
     project: str
     stack: str
@@ -58,33 +58,35 @@ def gate_service(leader: Rank) -> str:
     return f"gate-{leader.slot}"
 
 
-def gate_bind(pool: Pool, leader: Rank) -> str:
+def gate_bind(in_stack: StackHosts, leader: Rank) -> str:
     """A public address is often not on any interface, so for one the gate takes them all."""
-    address = gate_address(leader, pool.target, pool.edge)
+    address = gate_address(leader, in_stack.target, in_stack.edge)
     if address in ("127.0.0.1", leader.host.private_address):
         return address
     return "::" if ":" in address else "0.0.0.0"
 
 
-def describe_engine(pool: Pool, plan: DeploymentPlan, replicas: Sequence[Replica], host: Host) -> Description:
+def describe_engine(
+    in_stack: StackHosts, plan: DeploymentPlan, replicas: Sequence[Replica], host: Host
+) -> Description:
     started = ollama_launch(plan) if plan.spec.engine == "ollama" else vllm_launch(plan, plan.model.location)
-    ray_tls = started.needs_ray_token and pool.target.ray_tls
+    ray_tls = started.needs_ray_token and in_stack.target.ray_tls
     here = [
         (number, position, replica)
         for number, replica in enumerate(replicas)
         for position, rank in enumerate(replica)
         if rank.host.label == host.label
     ]
-    gated = needs_gates(replicas, pool.target, pool.edge)
+    gated = needs_gates(replicas, in_stack.target, in_stack.edge)
     leaders = [replica[0] for _, position, replica in here if gated and position == 0]
     return {
-        **_unit(pool, host, "engine", engine_unit(plan)),
+        **_unit(in_stack, host, "engine", engine_unit(plan)),
         "deployment": plan.identity,
         "gpuType": plan.gpu.name if plan.gpu else "none",
-        "gpuPool": _gpu_pool(pool.target, plan, host),
+        "gpuPool": _gpu_pool(in_stack.target, plan, host),
         "address": host.rank_address if plan.topology.nodes > 1 else "127.0.0.1",
-        "install": _install(pool.target, plan, host),
-        "model": _model(pool, plan, started),
+        "install": _install(in_stack.target, plan, host),
+        "model": _model(in_stack, plan, started),
         "argv": list(started.argv),
         "env": {**started.env, **({"RAY_USE_TLS": "1"} if ray_tls else {})},
         "fileEnv": {**(RAY_FILES if started.needs_ray_token else {}), **(RAY_TLS_FILES if ray_tls else {})},
@@ -93,16 +95,16 @@ def describe_engine(pool: Pool, plan: DeploymentPlan, replicas: Sequence[Replica
         "ranks": [_rank(*place) for place in here],
         "gate": {"tls": True, "authenticated": True} if gated else None,
         "proxies": [
-            {"service": gate_service(leader), "listens": [[gate_bind(pool, leader), leader.ports.gate]]}
+            {"service": gate_service(leader), "listens": [[gate_bind(in_stack, leader), leader.ports.gate]]}
             for leader in leaders
         ],
     }
 
 
-def describe_edge(pool: Pool, host: Host, edge: Edge) -> Description:
-    listens = [[edge_bind(pool.target, host), edge.port], ["127.0.0.1", edge.private_port]]
+def describe_edge(in_stack: StackHosts, host: Host, edge: Edge) -> Description:
+    listens = [[edge_bind(in_stack.target, host), edge.port], ["127.0.0.1", edge.private_port]]
     return {
-        **_unit(pool, host, "edge", "edge"),
+        **_unit(in_stack, host, "edge", "edge"),
         "stopSeconds": _EDGE_STOP_SECONDS,
         "ranks": [],
         "proxies": [{"service": EDGE_SERVICE, "listens": listens, "env": dict(HAPROXY_ENV)}],
@@ -114,25 +116,27 @@ def edge_bind(target: HostsTarget, host: Host) -> str:
     return target.edge_bind_address or ("127.0.0.1" if host.is_local else everywhere)
 
 
-def describe_all(pool: Pool, plan: DeploymentPlan, replicas: Sequence[Replica]) -> dict[str, Description]:
-    return {host.label: describe_engine(pool, plan, replicas, host) for host in hosts_of(replicas)}
+def describe_all(
+    in_stack: StackHosts, plan: DeploymentPlan, replicas: Sequence[Replica]
+) -> dict[str, Description]:
+    return {host.label: describe_engine(in_stack, plan, replicas, host) for host in hosts_of(replicas)}
 
 
 def as_text(description: Description) -> str:
     return json.dumps(description, sort_keys=True, separators=(",", ":"))
 
 
-def _unit(pool: Pool, host: Host, role: str, unit: str) -> Description:
+def _unit(in_stack: StackHosts, host: Host, role: str, unit: str) -> Description:
     return {
         "inferstack": FORMAT,
         "role": role,
-        "stack": pool.folder,
+        "stack": in_stack.folder,
         "unit": unit,
-        "target": pool.name,
+        "target": in_stack.name,
         "host": host.label,
         # On the user's own machine nothing is added to what starts at boot.
         "startAtBoot": not host.is_local,
-        "indexUrl": pool.target.python.index_url,
+        "indexUrl": in_stack.target.python.index_url,
     }
 
 
@@ -192,19 +196,19 @@ def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Descripti
     }
 
 
-def _model(pool: Pool, plan: DeploymentPlan, started: Launch) -> Description:
+def _model(in_stack: StackHosts, plan: DeploymentPlan, started: Launch) -> Description:
     model = plan.model
     described: Description = {"kind": model.kind, "location": model.location, "bytes": model.checkpoint_bytes}
-    described["cache"] = pool.target.model_directory
+    described["cache"] = in_stack.target.model_directory
     if model.kind == "hub":
         # The cache's path is the host's to fill in.
         location, revision, _, *options = download_arguments(
-            model, "", f"{pool.folder}/{plan.identity}", started.argv
+            model, "", f"{in_stack.folder}/{plan.identity}", started.argv
         )
         described |= {
             "folder": weights_folder(model, "").lstrip("/"),
             "download": [location, revision, *options],
-            "hubEndpoint": pool.target.hub_endpoint,
+            "hubEndpoint": in_stack.target.hub_endpoint,
         }
     if plan.spec.engine == "ollama":
         return {**described, "ollama": ollama_recipe(plan)}

@@ -25,10 +25,10 @@ class HostEdge:
     """An `EdgeHost` for `HaproxyEdge`."""
 
     def __init__(self, hosts: HostPool) -> None:
-        if hosts.pool.edge is None:
+        if hosts.in_stack.edge is None:
             raise Refusal(Problem("edge", "has no host to run on.", "Give the HostPool an edge_host."))
-        self.hosts, self.host = hosts, hosts.pool.edge
-        self.bind = edge_bind(hosts.pool.target, self.host)
+        self.hosts, self.host = hosts, hosts.in_stack.edge
+        self.bind = edge_bind(hosts.in_stack.target, self.host)
         bound = ipaddress.ip_address(self.bind)
         self.public = not bound.is_loopback
         own = "127.0.0.1" if self.host.is_local else self.host.address
@@ -50,11 +50,11 @@ class HostEdge:
     ) -> RunningEdge:
         label = self.host.label
         everything = secret_files.apply(lambda hidden: {EDGE_SERVICE: {**files, **hidden}})
-        description = describe_edge(self.hosts.pool, self.host, edge)
+        description = describe_edge(self.hosts.in_stack, self.host, edge)
         running = self.hosts.run(name, {label: description}, {label: everything}, opts=opts)
         inside = "127.0.0.1" if ipaddress.ip_address(self.bind).is_unspecified else self.bind
         place = {"address": self.address, "inside": inside, "public": self.public, "port": edge.port}
-        connection = ssh_connection(self.hosts.pool.target, self.host)
+        connection = ssh_connection(self.hosts.in_stack.target, self.host)
         return RunningEdge(
             url=f"{'https' if tls else 'http'}://{host_and_port(self.address, edge.port)}",
             resources=[running],

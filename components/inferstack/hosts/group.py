@@ -51,7 +51,7 @@ class HostGroup(pulumi.ComponentResource):
             opts=self._child,
         )
         replicas = self.hosts.placed[plan.name]
-        backend = network.backend(plan, replicas, target, self.hosts.pool.edge)
+        backend = network.backend(plan, replicas, target, self.hosts.in_stack.edge)
         files: _Files = {host.label: {} for host in hosts_of(replicas)}
         credential = authority = None
         if backend.authenticated:
@@ -60,7 +60,7 @@ class HostGroup(pulumi.ComponentResource):
             self._secure_ray(replicas, files)
         ready = self.hosts.run(
             name,
-            describe_all(self.hosts.pool, plan, replicas),
+            describe_all(self.hosts.in_stack, plan, replicas),
             files,
             replicas=services_of(replicas),
             # The ranks give up first, and say what they were waiting for.
@@ -74,19 +74,19 @@ class HostGroup(pulumi.ComponentResource):
     def _secure_gates(
         self, replicas: Sequence[Replica], files: _Files
     ) -> tuple[pulumi.Output[str], pulumi.Output[str]]:
-        pool, rotation = self.hosts.pool, self.hosts.pool.target.rotation
+        in_stack, rotation = self.hosts.in_stack, self.hosts.in_stack.target.rotation
         credential = GeneratedSecret(f"{self._name}-gate-key", rotation=rotation.gate, opts=self._child).value
         authority = self._certificate("gate-ca", [f"{self._name} gates"], "gate")
         issued = self._certificate("gate-tls", [network.GATE_NAME], "certificates", authority)
         secrets = pulumi.Output.all(credential, issued.certificate, issued.private_key)
         for leader, *_ in replicas:
             files[leader.host.label][gate_service(leader)] = secrets.apply(
-                lambda values, leader=leader: gate_files(leader, gate_bind(pool, leader), *values)  # type: ignore[misc]
+                lambda values, leader=leader: gate_files(leader, gate_bind(in_stack, leader), *values)  # type: ignore[misc]
             )
         return credential, authority.certificate
 
     def _secure_ray(self, replicas: Sequence[Replica], files: _Files) -> None:
-        target = self.hosts.pool.target
+        target = self.hosts.in_stack.target
         token = GeneratedSecret(f"{self._name}-ray-token", rotation=target.rotation.ray, opts=self._child)
         authority = self._certificate("ray-ca", [f"{self._name} Ray"], "ray") if target.ray_tls else None
         for host in hosts_of(replicas):
@@ -107,13 +107,13 @@ class HostGroup(pulumi.ComponentResource):
     def _certificate(
         self, role: str, names: Sequence[pulumi.Input[str]], rotation: str, issuer: Certificate | None = None
     ) -> Certificate:
-        pool = self.hosts.pool
+        in_stack = self.hosts.in_stack
         return Certificate(
             f"{self._name}-{role}",
             names=names,
             issuer=issuer,
-            valid_days=pool.target.certificate_days if issuer else AUTHORITY_DAYS,
-            rotation=getattr(pool.target.rotation, rotation),
-            rotation_key=f"targets.{pool.name}.rotation.{rotation}",
+            valid_days=in_stack.target.certificate_days if issuer else AUTHORITY_DAYS,
+            rotation=getattr(in_stack.target.rotation, rotation),
+            rotation_key=f"targets.{in_stack.name}.rotation.{rotation}",
             opts=self._child,
         )

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from inferstack.errors import Failure
 from inferstack.hosts.checks import check_hosts, hosts_to_check
-from inferstack.hosts.description import Pool, describe_all
+from inferstack.hosts.description import StackHosts, describe_all
 from inferstack.hosts.fleet import Fleet, Group, fleet_unit
 from inferstack.hosts.network import gates_of_other_targets, stack_edge_machine
 from inferstack.hosts.placement import hosts_of, place, services_of
 from inferstack.hosts.rules import token_problems
-from inferstack.hosts.watch import EDGE_NOTICE_SECONDS
+from inferstack.hosts.watch import BACK_IN_ROTATION_SECONDS
 from inferstack.operations import Check, ReplicaStatus, Workspace
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.hosts import HostsTarget
@@ -21,20 +21,20 @@ class HostOperations:
         plan = self.plan = workspace.plan
         target = plan.spec.targets[name]
         assert isinstance(target, HostsTarget)
-        self.pool = Pool(workspace.project, workspace.stack, name, target, stack_edge_machine(plan))
+        self.in_stack = StackHosts(workspace.project, workspace.stack, name, target, stack_edge_machine(plan))
         self.placed = place(target, plan.on_target(name), workspace.stack)
         self.secret = workspace.secret
         remote = not all(host.is_local for host in target.hosts)
         self.private_key = workspace.secret("sshPrivateKey") if remote else None
 
     def doctor(self) -> Iterator[Check]:
-        edge = self.plan.spec.edge if self.plan.edge_target == self.pool.name else None
-        placed = [(plan, self.placed[plan.name]) for plan in self.plan.on_target(self.pool.name)]
-        gates = gates_of_other_targets(self.plan, self.pool.name)
-        for problem in token_problems(self.pool.target, [plan for plan, _ in placed]):
+        edge = self.plan.spec.edge if self.plan.edge_target == self.in_stack.name else None
+        placed = [(plan, self.placed[plan.name]) for plan in self.plan.on_target(self.in_stack.name)]
+        gates = gates_of_other_targets(self.plan, self.in_stack.name)
+        for problem in token_problems(self.in_stack.target, [plan for plan, _ in placed]):
             has_token = self.secret("hfToken") is not None
             yield Check("token", has_token, "is set" if has_token else problem.message, problem.fix)
-        yield from check_hosts(hosts_to_check(self.pool, placed, edge, gates), self.private_key)[0]
+        yield from check_hosts(hosts_to_check(self.in_stack, placed, edge, gates), self.private_key)[0]
 
     def status(self, plan: DeploymentPlan) -> list[ReplicaStatus]:
         with self._fleet(plan) as fleet:
@@ -58,7 +58,7 @@ class HostOperations:
                 raise Failure(f"{plan.name} replica {replica} is not deployed. Run `make up`.")
             fleet.restart(group)
             fleet.await_serving([(f"{plan.name} replica {replica}", group)], plan.startup_timeout_seconds)
-        time.sleep(EDGE_NOTICE_SECONDS)
+        time.sleep(BACK_IN_ROTATION_SECONDS)
 
     def _status(self, fleet: Fleet, number: int, group: Group) -> ReplicaStatus:
         try:
@@ -79,9 +79,9 @@ class HostOperations:
 
     def _fleet(self, plan: DeploymentPlan) -> Fleet:
         replicas = self.placed[plan.name]
-        descriptions = describe_all(self.pool, plan, replicas)
+        descriptions = describe_all(self.in_stack, plan, replicas)
         units = {
-            host.label: fleet_unit(self.pool.target, host, descriptions[host.label])
+            host.label: fleet_unit(self.in_stack.target, host, descriptions[host.label])
             for host in hosts_of(replicas)
         }
         return Fleet(units, self.private_key)

@@ -8,7 +8,7 @@ import pulumi
 from inferstack.errors import Problem
 from inferstack.hosts.channel import how_to_get_host_key, ssh_connection
 from inferstack.hosts.checks import hosts_to_check
-from inferstack.hosts.description import Description, Pool, engine_unit
+from inferstack.hosts.description import Description, StackHosts, engine_unit
 from inferstack.hosts.fleet import fleet_unit
 from inferstack.hosts.placement import machines, place
 from inferstack.hosts.units import host_name, register_unit
@@ -40,19 +40,21 @@ class HostPool(pulumi.ComponentResource):
     ) -> None:
         _require_host_keys(name, target)
         super().__init__("inferstack:index:HostPool", name, None, opts)
-        self.pool = Pool(pulumi.get_project(), pulumi.get_stack(), name, target, edge_host)
-        self.placed = place(target, plans, self.pool.stack)
+        self.in_stack = StackHosts(pulumi.get_project(), pulumi.get_stack(), name, target, edge_host)
+        self.placed = place(target, plans, self.in_stack.stack)
         self.private_key = ssh_private_key
         self._wanted: dict[str, list[str]] = {host.label: [] for host in target.hosts}
         for plan in plans:
             for rank in (rank for replica in self.placed[plan.name] for rank in replica):
-                self._wanted[rank.host.label].append(f"{self.pool.folder}/{engine_unit(plan)}/{rank.service}")
+                self._wanted[rank.host.label].append(
+                    f"{self.in_stack.folder}/{engine_unit(plan)}/{rank.service}"
+                )
         self.checked = Watcher(
             f"{name}-checks",
             watch="inferstack.hosts.watch:PreflightWatch",
             settings={
                 "hosts": hosts_to_check(
-                    self.pool, [(p, self.placed[p.name]) for p in plans], edge, other_gates
+                    self.in_stack, [(p, self.placed[p.name]) for p in plans], edge, other_gates
                 )
             },
             secrets={"privateKey": ssh_private_key},
@@ -72,7 +74,7 @@ class HostPool(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions,
     ) -> Watcher:
         """Stage `descriptions` and their secret `files` on all hosts at once, then start them in order."""
-        target = self.pool.target
+        target = self.in_stack.target
         hosts = [host for host in machines(target) if host.label in descriptions]
         after_checks = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[self.checked]))
         staged = [

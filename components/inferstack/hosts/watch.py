@@ -9,7 +9,7 @@ from inferstack.hosts.channel import on_each
 from inferstack.hosts.checks import check_hosts
 from inferstack.hosts.fleet import Fleet, serves
 
-EDGE_NOTICE_SECONDS = 4
+BACK_IN_ROTATION_SECONDS = 4
 """A replica must be back in the edge's rotation before the next one leaves it."""
 _PROXY_START_SECONDS = 60
 
@@ -68,7 +68,7 @@ class RolloutWatch:
             others = [(name, group) for name, group in self.replicas.items() if name not in outdated]
             fleet.await_serving(others, seconds)
             for position, name in enumerate(outdated):
-                time.sleep(EDGE_NOTICE_SECONDS if others or position else 0)
+                time.sleep(BACK_IN_ROTATION_SECONDS if others or position else 0)
                 fleet.restart(self.replicas[name])
                 fleet.await_serving([(name, self.replicas[name])], seconds)
 

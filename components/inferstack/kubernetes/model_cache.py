@@ -21,7 +21,7 @@ _SLOW_DOWNLOAD_BYTES_PER_SECOND = 5 * 2**20
 _DOWNLOAD_FLOOR_SECONDS = 4 * 3600
 
 
-def require_token(plans: Sequence[DeploymentPlan], has_token: bool) -> None:
+def require_hub_token(plans: Sequence[DeploymentPlan], has_token: bool) -> None:
     """Refuse a gated model that has no token. A preview only warns, because a reviewer has none."""
     refuse_at_up([] if has_token else rules.token_problems(plans))
 
@@ -48,7 +48,7 @@ class ModelCache(pulumi.ComponentResource):
         settings = settings or Cache()
         downloads = [plan for plan in plans if plan.model.kind == "hub"]
         refuse_if_any(rules.cache_problems(name, settings, downloads))
-        require_token(downloads, token is not None and token.has_token)
+        require_hub_token(downloads, token is not None and token.has_token)
         super().__init__("inferstack:index:ModelCache", name, None, opts)
         existing = settings.existing_claim if existing_claim is None else existing_claim
         self.claim_name = name if existing is None else existing

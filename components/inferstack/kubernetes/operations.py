@@ -13,7 +13,7 @@ from inferstack.kinds import KINDS
 from inferstack.kubernetes.api import ApiError, ClusterApi
 from inferstack.kubernetes.doctor.controller import Controller
 from inferstack.kubernetes.doctor.examination import examine
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest, engine_selector, present
 from inferstack.kubernetes.watch.diagnosis import (
     crashes,
@@ -45,12 +45,12 @@ class KubernetesOperations(ABC):
 
     replica_label: str
 
-    def __init__(self, name: str, site: Workspace) -> None:
-        self.site, self.layout = site, Layout(site.plan, name, site.stack)
+    def __init__(self, name: str, workspace: Workspace) -> None:
+        self.workspace, self.footprint = workspace, Footprint(workspace.plan, name, workspace.stack)
 
     @cached_property
     def api(self) -> ClusterApi:
-        return ClusterApi(self.layout.namespace, self.layout.target.context)
+        return ClusterApi(self.footprint.namespace, self.footprint.target.context)
 
     @abstractmethod
     def controller(self) -> Controller: ...
@@ -69,13 +69,13 @@ class KubernetesOperations(ABC):
         return max((entry["restartCount"] for entry in statuses), default=0)
 
     def doctor(self) -> Iterator[Check]:
-        layout, plan = self.layout, self.site.plan
-        objects = KINDS[layout.target.kind].load("render").render(plan, layout.name, layout.stack)
-        objects += layout.quota_objects(self.site.directory)
-        if plan.edge_target == layout.name:
-            objects += layout.edge_objects([])
+        footprint, plan = self.footprint, self.workspace.plan
+        objects = KINDS[footprint.target.kind].load("render").render(plan, footprint.name, footprint.stack)
+        objects += footprint.quota_objects(self.workspace.directory)
+        if plan.edge_target == footprint.name:
+            objects += footprint.edge_objects([])
         return examine(
-            layout, self.controller(), objects, has_token=lambda: bool(self.site.secret("hfToken"))
+            footprint, self.controller(), objects, has_token=lambda: bool(self.workspace.secret("hfToken"))
         )
 
     def status(self, plan: DeploymentPlan) -> list[ReplicaStatus]:
@@ -98,14 +98,14 @@ class KubernetesOperations(ABC):
         if pod["status"].get("phase") == "Pending":
             raise Failure(
                 f"Pod {name_of(pod)} has not started ({pod_state(pod)}), so it has no log.\n"
-                f"  See why: kubectl describe pod {name_of(pod)} -n {self.layout.namespace}"
+                f"  See why: kubectl describe pod {name_of(pod)} -n {self.footprint.namespace}"
             )
         return self.api.log(name_of(pod), engine_container(pod), lines)
 
     def restart(self, plan: DeploymentPlan, replica: int) -> None:
-        pods, target = self._pods(plan, replica), self.layout.target
+        pods, target = self._pods(plan, replica), self.footprint.target
         settings = {
-            **present(namespace=self.layout.namespace, context=target.context),
+            **present(namespace=self.footprint.namespace, context=target.context),
             "name": plan.identity,
             "selector": self._selector(plan, replica),
             "replaced": [pod["metadata"]["uid"] for pod in pods],
@@ -121,7 +121,7 @@ class KubernetesOperations(ABC):
     def _selector(self, plan: DeploymentPlan, replica: int | None = None) -> dict[str, str]:
         """With the stack's labels, because another stack may have this deployment's name in the namespace."""
         one = {} if replica is None else {self.replica_label: str(replica)}
-        return {**self.layout.scope.labels, **engine_selector(plan.identity), **one}
+        return {**self.footprint.scope.labels, **engine_selector(plan.identity), **one}
 
     def _list(self, plan: DeploymentPlan, replica: int | None = None) -> list[Manifest]:
         pods = self.api.list("v1", "Pod", self._selector(plan, replica))
@@ -131,7 +131,7 @@ class KubernetesOperations(ABC):
         pods = self._list(plan, replica)
         if not pods:
             raise Failure(
-                f"Replica {replica} of {plan.name} has no pods in namespace {self.layout.namespace} "
+                f"Replica {replica} of {plan.name} has no pods in namespace {self.footprint.namespace} "
                 f"at {self.api.server}. Check the cluster, or run `pulumi up`."
             )
         return pods

@@ -9,7 +9,7 @@ from inferstack.errors import Problem
 from inferstack.kinds import Findings
 from inferstack.kubernetes.manifests import cache
 from inferstack.kubernetes.manifests.edge import edge_site
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.pods import ENGINE_CONTAINER
 from inferstack.kubernetes.manifests.sizing import pod_size
 from inferstack.plan.downloads import download_bytes, gated_problems
@@ -23,13 +23,16 @@ _RAY_LEFT_THE_IMAGE = (0, 18, 0)
 
 
 def shared_findings(plan: StackPlan, target: str) -> Findings:
-    layout = Layout(plan, target, "")
+    footprint = Footprint(plan, target, "")
     path = f"targets.{target}.cache"
-    problems = [*cache_problems(path, layout.target.cache, layout.downloads), *_edge_problems(layout)]
-    for deployment in layout.deployments:
+    problems = [
+        *cache_problems(path, footprint.target.cache, footprint.downloads),
+        *_edge_problems(footprint),
+    ]
+    for deployment in footprint.deployments:
         problems += pod_problems(deployment)
-    warnings = [(each.name, warning) for each in layout.deployments for warning in _warnings(each)]
-    return Findings(tuple(problems), tuple(warnings), tuple(_notes(layout)))
+    warnings = [(each.name, warning) for each in footprint.deployments for warning in _warnings(each)]
+    return Findings(tuple(problems), tuple(warnings), tuple(_notes(footprint)))
 
 
 def token_problems(plans: Sequence[DeploymentPlan]) -> list[Problem]:
@@ -81,11 +84,13 @@ def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
             yield Problem(f"{plan.path}.kubernetes.envFromSecrets.{name}", why, "Remove it.")
 
 
-def _edge_problems(layout: Layout) -> Iterator[Problem]:
-    edge = layout.plan.spec.edge
-    if layout.plan.edge_target != layout.name or edge.kubernetes.expose != "HTTPRoute":
+def _edge_problems(footprint: Footprint) -> Iterator[Problem]:
+    edge = footprint.plan.spec.edge
+    if footprint.plan.edge_target != footprint.name or edge.kubernetes.expose != "HTTPRoute":
         return
-    if uses_tls(edge, edge_site(edge, layout.edge_name, layout.namespace, layout.target.cluster_domain)):
+    if uses_tls(
+        edge, edge_site(edge, footprint.edge_name, footprint.namespace, footprint.target.cluster_domain)
+    ):
         yield Problem(
             "edge.tls",
             "is on, and an HTTPRoute reaches the edge in plain HTTP.",
@@ -113,12 +118,13 @@ def _warnings(plan: DeploymentPlan) -> Iterator[str]:
         yield "RDMA adds IPC_LOCK, which needs an SCC of your own. Bind one, or set rdma.lockMemory: false."
 
 
-def _notes(layout: Layout) -> Iterator[str]:
-    size, needed = layout.target.cache.size, download_bytes(layout.downloads)
+def _notes(footprint: Footprint) -> Iterator[str]:
+    size, needed = footprint.target.cache.size, download_bytes(footprint.downloads)
     if size and needed <= quantity_bytes(size) < 2 * needed:
         yield (
-            f"The cache of {layout.name}, {size}, has no room for a second revision. "
-            f"Before changing a model's revision, raise cache.size to {cache.default_size(layout.downloads)}."
+            f"The cache of {footprint.name}, {size}, has no room for a second revision. "
+            "Before changing a model's revision, raise cache.size to "
+            f"{cache.default_size(footprint.downloads)}."
         )
 
 

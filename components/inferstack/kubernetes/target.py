@@ -13,9 +13,9 @@ from inferstack.kubernetes.guard import ClusterGuard
 from inferstack.kubernetes.hugging_face_secret import HuggingFaceSecret
 from inferstack.kubernetes.manifests.apis import RequiredApi, required_apis
 from inferstack.kubernetes.manifests.cache import TOKEN_KEY
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import object_name, present
-from inferstack.kubernetes.model_cache import ModelCache, require_token
+from inferstack.kubernetes.model_cache import ModelCache, require_hub_token
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.target import Context, EdgeHost, Serving, configured_secret
@@ -28,16 +28,16 @@ class ClusterTarget:
         self, name: str, context: Context, component: type[EngineComponent], *apis: RequiredApi
     ) -> None:
         self.component = component
-        self.layout = layout = Layout(context.plan, name, pulumi.get_stack())
-        target, existing = layout.target, layout.target.hf_token_secret
-        token = configured_secret("hfToken") if layout.downloads and not existing else None
+        self.footprint = footprint = Footprint(context.plan, name, pulumi.get_stack())
+        target, existing = footprint.target, footprint.target.hf_token_secret
+        token = configured_secret("hfToken") if footprint.downloads and not existing else None
         if not pulumi.runtime.is_dry_run():  # before anything is registered; the cache warns a preview
-            require_token(layout.downloads, token is not None or existing is not None)
+            require_hub_token(footprint.downloads, token is not None or existing is not None)
 
         self._own = pulumi.ResourceOptions(parent=context.parent)
         self.cluster = self._connect(context, apis)
         self.security = SecurityProfile(
-            layout.account_name,
+            footprint.account_name,
             cluster=self.cluster,
             settings=target.security,
             openshift=target.openshift,
@@ -45,7 +45,7 @@ class ClusterTarget:
             opts=self._own,
         )
         secret = HuggingFaceSecret(
-            layout.token_name,
+            footprint.token_name,
             cluster=self.cluster,
             token=token,
             existing_name=existing.name if existing else None,
@@ -55,14 +55,14 @@ class ClusterTarget:
         self.cache = ModelCache(
             object_name(name, "models"),
             cluster=self.cluster,
-            plans=layout.deployments,
+            plans=footprint.deployments,
             security=self.security,
             token=secret,
             settings=target.cache,
             storage_class=target.storage_class,
             opts=self._own,
         )
-        self.cluster.register(f"{name}-monitoring", layout.monitoring_objects(), self._own)
+        self.cluster.register(f"{name}-monitoring", footprint.monitoring_objects(), self._own)
 
     def serve(self, plan: DeploymentPlan, opts: pulumi.ResourceOptions) -> Serving:
         return self.component(
@@ -71,8 +71,8 @@ class ClusterTarget:
             plan=plan,
             security=self.security,
             cache=self.cache,
-            clients=self.layout.clients,
-            scrapers=self.layout.scrapers,
+            clients=self.footprint.clients,
+            scrapers=self.footprint.scrapers,
             opts=opts,
         ).serving()
 
@@ -80,39 +80,43 @@ class ClusterTarget:
         return [object_name(plan.identity)]
 
     def edge_host(self) -> EdgeHost:
-        target = self.layout.target
+        target = self.footprint.target
         return KubernetesEdgeHost(
-            self.layout.edge_name,
+            self.footprint.edge_name,
             self.cluster,
             self.security,
             target.cluster_domain,
-            self.layout.scrapers,
+            self.footprint.scrapers,
             target.scheduling_timeout_seconds,
         )
 
     def _connect(self, context: Context, apis: Sequence[RequiredApi]) -> Cluster:
-        layout, workload = self.layout, apis[0]
-        needed = [*(apis if layout.deployments else ()), *required_apis(layout)]
-        owned = [("v1", "ServiceAccount", layout.account_name)]
-        names = [name for plan in layout.deployments for name in self.workload_names(plan)]
+        footprint, workload = self.footprint, apis[0]
+        needed = [*(apis if footprint.deployments else ()), *required_apis(footprint)]
+        owned = [("v1", "ServiceAccount", footprint.account_name)]
+        names = [name for plan in footprint.deployments for name in self.workload_names(plan)]
         owned += [(workload.api_version, workload.kind, name) for name in names]
         guard = ClusterGuard(
-            layout.name,
-            access=present(namespace=layout.namespace, context=layout.target.context),
-            namespace=layout.namespace_object(),
+            footprint.name,
+            access=present(namespace=footprint.namespace, context=footprint.target.context),
+            namespace=footprint.namespace_object(),
             requires=[{"apiVersion": api.api_version, "kind": api.kind, "fix": api.fix} for api in needed],
             exclusive=[dict(zip(("apiVersion", "kind", "name"), item, strict=True)) for item in owned],
             opts=self._own,
         )
         provider = pulumi_kubernetes.Provider(
-            layout.name,
-            context=layout.target.context,
+            footprint.name,
+            context=footprint.target.context,
             # Empty, so that one machine's path stays out of the state and KUBECONFIG is read on each run.
             kubeconfig="",
             # The guard holds a target to its cluster. Otherwise a renamed context would replace everything.
-            cluster_identifier=layout.name,
+            cluster_identifier=footprint.name,
             opts=pulumi.ResourceOptions(parent=context.parent, depends_on=[guard]),
         )
-        cluster = Cluster(layout.namespace, provider, labels=layout.scope.labels, guard=guard, after=[guard])
-        quota = cluster.register(f"{layout.name}-quota", layout.quota_objects(context.directory), self._own)
+        cluster = Cluster(
+            footprint.namespace, provider, labels=footprint.scope.labels, guard=guard, after=[guard]
+        )
+        quota = cluster.register(
+            f"{footprint.name}-quota", footprint.quota_objects(context.directory), self._own
+        )
         return replace(cluster, after=[guard, *quota])

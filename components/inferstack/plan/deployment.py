@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from inferstack.errors import Problem, Refusal
 from inferstack.kinds import KINDS
 from inferstack.plan import ollama
-from inferstack.plan.engine import Engine, choose_engine
+from inferstack.plan.engine import EngineBuild, choose_engine
 from inferstack.plan.lock import LockedDeployment, engine_digest, layout_digest
-from inferstack.plan.models.library import Library
-from inferstack.plan.pool import Pool
+from inferstack.plan.models.finder import ModelFinder
+from inferstack.plan.node_pool import NodePool
 from inferstack.plan.request import Request
 from inferstack.plan.values import DeploymentPlan
 from inferstack.plan.vllm import planner as vllm
@@ -24,16 +24,16 @@ _ENGINES = {
 
 
 @dataclass(frozen=True)
-class Site:
+class ResolvedTarget:
     """A target with its hardware resolved."""
 
     name: str
     target: AnyTarget
     gpu: Gpu | None
-    pool: Pool
+    pool: NodePool
 
 
-def resolve_site(name: str, target: AnyTarget) -> Site:
+def resolve_target(name: str, target: AnyTarget) -> ResolvedTarget:
     path = f"targets.{name}"
     gpu, per_node = resolve_gpu(target.gpu, f"{path}.gpu"), target.gpus_per_node
     if gpu and per_node == 0:
@@ -45,37 +45,37 @@ def resolve_site(name: str, target: AnyTarget) -> Site:
             Problem(f"{path}.gpusPerNode", f"is {per_node}, but gpu is none.", "Remove it, or name the GPU.")
         )
     nodes_key = "hosts" if "hosts" in type(target).model_fields else "nodes"
-    pool = Pool(path, per_node or 1, target.pool_nodes, nodes_key) if gpu else Pool(path, 0)
-    return Site(name, target, gpu, pool)
+    pool = NodePool(path, per_node or 1, target.pool_nodes, nodes_key) if gpu else NodePool(path, 0)
+    return ResolvedTarget(name, target, gpu, pool)
 
 
-def plan_on_site(
+def plan_on_target(
     name: str,
     spec: Deployment,
-    site: Site,
-    library: Library,
+    resolved: ResolvedTarget,
+    finder: ModelFinder,
     locked: LockedDeployment | None,
     seeks_fixes: bool = True,
 ) -> DeploymentPlan:
-    path, gpu = f"deployments.{name}", site.gpu
+    path, gpu = f"deployments.{name}", resolved.gpu
     respell, check_settings, size = _ENGINES[spec.engine]
     spec = respell(spec)
     if locked and locked.engine_settings == engine_digest(spec, gpu):
-        engine = Engine(locked.engine_version, locked.image)
+        engine = EngineBuild(locked.engine_version, locked.image)
     else:
         engine = choose_engine(spec, gpu)
     problems = list(check_settings(spec, engine, gpu, path))
-    if spec.engine not in KINDS[site.target.kind].engines:
+    if spec.engine not in KINDS[resolved.target.kind].engines:
         kinds = " or ".join(kind for kind, row in KINDS.items() if spec.engine in row.engines)
-        message = f"{spec.engine} does not run on a target of kind {site.target.kind}."
+        message = f"{spec.engine} does not run on a target of kind {resolved.target.kind}."
         problems.append(
             Problem(f"{path}.engine", message, f"Use a target of kind {kinds}, or remove engine.")
         )
     try:
-        model = library.find(spec, path)
-        digest = layout_digest(spec, site.target, gpu, model.source, model.facts)
+        model = finder.find(spec, path)
+        digest = layout_digest(spec, resolved.target, gpu, model.source, model.facts)
         kept = locked if locked and locked.layout_settings == digest else None
-        sizing = size(Request(path, spec, model, gpu, site.pool, engine, kept, seeks_fixes))
+        sizing = size(Request(path, spec, model, gpu, resolved.pool, engine, kept, seeks_fixes))
     except Refusal as refusal:
         raise Refusal(*problems, *refusal.problems) from None
     if problems:
@@ -84,8 +84,8 @@ def plan_on_site(
     return DeploymentPlan(
         name=name,
         spec=spec,
-        target_name=site.name,
-        target=site.target,
+        target_name=resolved.name,
+        target=resolved.target,
         gpu=gpu,
         model=model.source,
         topology=sizing.topology,

@@ -24,7 +24,9 @@ _VERSION_TAG = re.compile(r":v?(0\.\d+\.\d+(?:\.post\d+|rc\d+)?)(?:[-_.+][\w.-]*
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineBuild:
+    """A version of an engine, and the image that holds it."""
+
     version: str
     image: str
 
@@ -33,26 +35,26 @@ class Engine:
         return version_key(self.version)
 
 
-def choose_engine(spec: Deployment, gpu: Gpu | None) -> Engine:
+def choose_engine(spec: Deployment, gpu: Gpu | None) -> EngineBuild:
     if spec.engine == "ollama":
-        return Engine(spec.engine_version or OLLAMA_VERSION, "")
+        return EngineBuild(spec.engine_version or OLLAMA_VERSION, "")
     version = spec.engine_version or _tagged_version(spec) or (VLLM_VERSION if gpu else VLLM_CPU_VERSION)
     build = "-cpu" if not gpu else "-rocm" if gpu.amd else ""
-    return Engine(version, spec.image or f"vllm/vllm-openai{build}:v{version}")
+    return EngineBuild(version, spec.image or f"vllm/vllm-openai{build}:v{version}")
 
 
-def choose_launcher(spec: Deployment, engine: Engine, nodes: int) -> Launcher:
+def choose_launcher(spec: Deployment, engine: EngineBuild, nodes: int) -> Launcher:
     if spec.launcher != "auto":
         return spec.launcher
     return "native" if nodes == 1 or engine.key >= releases.NATIVE_MULTI_NODE else "ray"
 
 
-def can_launch(spec: Deployment, engine: Engine, nodes: int, gpu: Gpu | None) -> bool:
+def can_launch(spec: Deployment, engine: EngineBuild, nodes: int, gpu: Gpu | None) -> bool:
     may_use_ray = spec.launcher == "ray" or (spec.launcher == "auto" and gpu is not None)
     return nodes == 1 or may_use_ray or engine.key >= releases.NATIVE_MULTI_NODE
 
 
-def image_problems(spec: Deployment, engine: Engine, path: str) -> Iterator[Problem]:
+def image_problems(spec: Deployment, engine: EngineBuild, path: str) -> Iterator[Problem]:
     where = f"{path}.engineVersion"
     if spec.image and not _IMAGE.fullmatch(spec.image):
         yield Problem(f"{path}.image", "is not an image reference.", "Write it as registry/name:tag.")
@@ -63,7 +65,7 @@ def image_problems(spec: Deployment, engine: Engine, path: str) -> Iterator[Prob
         )
 
 
-def vllm_warnings(spec: Deployment, engine: Engine) -> Iterator[str]:
+def vllm_warnings(spec: Deployment, engine: EngineBuild) -> Iterator[str]:
     if spec.image and not spec.engine_version and not _tagged_version(spec):
         yield f"image: its tag names no vLLM version, so {engine.version} is assumed. Set engineVersion."
     if engine.key[:2] > releases.NEWEST_READ:

@@ -5,8 +5,8 @@ from pathlib import Path
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.lock import FORMAT, Lock, LockedDeployment, LockedModel, engine_digest, layout_digest
 from inferstack.plan.models.catalogue import find_model
-from inferstack.plan.models.library import Library, Model, is_commit, lock_key
-from inferstack.plan.models.reference import model_reference
+from inferstack.plan.models.finder import Model, ModelFinder, is_commit, lock_key
+from inferstack.plan.models.source import model_reference
 from inferstack.plan.planner import plan_with_lock
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
@@ -15,7 +15,7 @@ from inferstack.spec.stack import Stack
 
 def lock_stack(stack: Stack, directory: Path, stack_name: str, old: Lock | None) -> tuple[Lock, list[str]]:
     """The new lock, which keeps what still applies of `old`, and what could not be pinned."""
-    library = Library(directory, {})
+    finder = ModelFinder(directory, {})
     models: dict[str, LockedModel] = {}
     unpinned: list[str] = []
     problems: list[Problem] = []
@@ -29,7 +29,7 @@ def lock_stack(stack: Stack, directory: Path, stack_name: str, old: Lock | None)
             kept = old.models.get(key) if old else None
             complete = kept and kept.commit and (spec.model_config_file or kept.facts or kept.unsized_because)
             models[key] = (
-                kept if kept and complete else _look_up(library, reference, spec, f"deployments.{name}")
+                kept if kept and complete else _look_up(finder, reference, spec, f"deployments.{name}")
             )
             if not models[key].commit:
                 unpinned.append(f"the Hub gave no commit for {key}. Set revision, or run this online.")
@@ -40,14 +40,14 @@ def lock_stack(stack: Stack, directory: Path, stack_name: str, old: Lock | None)
     lock = Lock(
         version=FORMAT, models=dict(sorted(models.items())), deployments=old.deployments if old else {}
     )
-    library, deployments = Library(directory, lock.models), {}
+    finder, deployments = ModelFinder(directory, lock.models), {}
     for plan in plan_with_lock(stack, directory, stack_name, lock).deployments.values():
         deployments[plan.identity] = LockedDeployment(
             engine_settings=engine_digest(plan.spec, plan.gpu),
             engine_version=plan.engine_version,
             image=plan.image,
             layout_settings=layout_digest(
-                plan.spec, plan.target, plan.gpu, plan.model, library.find(plan.spec, plan.path).facts
+                plan.spec, plan.target, plan.gpu, plan.model, finder.find(plan.spec, plan.path).facts
             ),
             tensor_parallel_size=plan.topology.tensor_parallel_size,
             pipeline_parallel_size=plan.topology.pipeline_parallel_size,
@@ -56,15 +56,15 @@ def lock_stack(stack: Stack, directory: Path, stack_name: str, old: Lock | None)
     return lock.model_copy(update={"deployments": dict(sorted(deployments.items()))}), unpinned
 
 
-def _look_up(library: Library, reference: ModelSource, spec: Deployment, path: str) -> LockedModel:
+def _look_up(finder: ModelFinder, reference: ModelSource, spec: Deployment, path: str) -> LockedModel:
     """The Hub's word, or for want of a token or a network the catalogue's or modelConfig's."""
     entry = find_model(reference.location)
     try:
-        model = library.from_hub(reference, path)
+        model = finder.from_hub(reference, path)
     except Refusal as refusal:
         if not (entry or spec.model_config_file) or refusal.problems[0].path.endswith(".revision"):
             raise
-        model = Model(_commit_alone(library, reference, path), entry.facts if entry else None)
+        model = Model(_commit_alone(finder, reference, path), entry.facts if entry else None)
     source = model.source
     commit = source.revision or (entry.commit if entry else None)
     return LockedModel(
@@ -76,10 +76,10 @@ def _look_up(library: Library, reference: ModelSource, spec: Deployment, path: s
     )
 
 
-def _commit_alone(library: Library, reference: ModelSource, path: str) -> ModelSource:
+def _commit_alone(finder: ModelFinder, reference: ModelSource, path: str) -> ModelSource:
     """A gated model shows its commit to anyone, though not its config."""
     try:
-        found = library.hub.describe(reference.location, reference.revision, path)
+        found = finder.hub.describe(reference.location, reference.revision, path)
     except Refusal:
         return reference
     return ModelSource("hub", reference.location, found.commit, found.gated, found.checkpoint_bytes)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from inferstack.engines.conflicts import conflicts
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.dtypes import dtype_name
-from inferstack.plan.engine import Engine
+from inferstack.plan.engine import EngineBuild
 from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.models.ollama_tags import BITS_PER_WEIGHT
 from inferstack.plan.models.tensors import parameter_count
@@ -42,7 +42,7 @@ def respelled(spec: Deployment) -> Deployment:
     return changed(spec, {"dtype": dtype_name(spec.dtype)})
 
 
-def check_settings(spec: Deployment, engine: Engine, gpu: Gpu | None, path: str) -> Iterator[Problem]:
+def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path: str) -> Iterator[Problem]:
     for field in _VLLM_ONLY:
         if getattr(spec, field) != Deployment.model_fields[field].default:
             yield Problem(

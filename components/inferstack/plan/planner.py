@@ -7,9 +7,9 @@ from pathlib import Path
 from inferstack.edge import rules as edge_rules
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kinds import KINDS, Findings
-from inferstack.plan.deployment import Site, plan_on_site, resolve_site
+from inferstack.plan.deployment import ResolvedTarget, plan_on_target, resolve_target
 from inferstack.plan.lock import Lock, read_lock
-from inferstack.plan.models.library import Library
+from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.ollama import mismatched_contexts
 from inferstack.plan.sharing import demand_of, overfull, with_rollout_warning, with_surge
 from inferstack.plan.values import DeploymentPlan, StackPlan
@@ -37,10 +37,10 @@ def plan_deployment(
     name: str, deployment: Deployment, target: AnyTarget, directory: Path = Path(".")
 ) -> DeploymentPlan:
     """One deployment that has its target to itself, for a component used alone."""
-    site = resolve_site(deployment.target or "default", target)
-    plans = {name: plan_on_site(name, deployment, site, Library(directory, {}), None)}
-    refuse_if_any(overfull(site, plans))
-    return with_surge(site, plans)[name]
+    resolved = resolve_target(deployment.target or "default", target)
+    plans = {name: plan_on_target(name, deployment, resolved, ModelFinder(directory, {}), None)}
+    refuse_if_any(overfull(resolved, plans))
+    return with_surge(resolved, plans)[name]
 
 
 def plan_with_lock(
@@ -52,22 +52,22 @@ def plan_with_lock(
         message = f"has {len(stack.deployments):,} entries, over the limit of {MOST_DEPLOYMENTS:,}."
         raise Refusal(Problem("deployments", message, "Split them over several stacks."))
     problems: list[Problem] = []
-    sites = _sites(stack, problems)
-    library = Library(directory, lock.models if lock else {}, hf_token)
+    targets = _resolve_targets(stack, problems)
+    finder = ModelFinder(directory, lock.models if lock else {}, hf_token)
     wanted: dict[str, dict[str, Deployment]] = {name: {} for name in stack.targets}
     for name, spec in stack.deployments.items():
         if where := _target_name(stack, spec.target, f"deployments.{name}.target", problems):
             wanted[where][name] = spec
     planned: dict[str, DeploymentPlan] = {}
-    for site in sites.values():
-        planned |= _plan_site(site, wanted[site.name], library, lock, problems)
+    for resolved in targets.values():
+        planned |= _plan_target(resolved, wanted[resolved.name], finder, lock, problems)
     plans = {name: planned[name] for name in stack.deployments if name in planned}
     problems += [*mismatched_contexts(plans.values()), *_shared_identities(stack)]
     edge_target = _target_name(stack, stack.edge.target, "edge.target", problems)
     plan = StackPlan(stack, plans, edge_target or next(iter(stack.targets)), name=stack_name or "")
     used = dict.fromkeys([*(it.target_name for it in plans.values()), *filter(None, [edge_target])])
     findings = [
-        KINDS[sites[name].target.kind].load("rules").check(plan, name) for name in used if name in sites
+        KINDS[targets[name].target.kind].load("rules").check(plan, name) for name in used if name in targets
     ]
     if edge_target and len(plans) == len(stack.deployments):  # the edge's rules judge whole pools
         findings.append(edge_rules.check(plan))
@@ -75,14 +75,14 @@ def plan_with_lock(
     return _with_findings(plan, findings)
 
 
-def _sites(stack: Stack, problems: list[Problem]) -> dict[str, Site]:
-    sites = {}
+def _resolve_targets(stack: Stack, problems: list[Problem]) -> dict[str, ResolvedTarget]:
+    targets = {}
     for name, target in stack.targets.items():
         try:
-            sites[name] = resolve_site(name, target)
+            targets[name] = resolve_target(name, target)
         except Refusal as refusal:
             problems += refusal.problems
-    return sites
+    return targets
 
 
 def _target_name(stack: Stack, given: str | None, path: str, problems: list[Problem]) -> str | None:
@@ -97,29 +97,35 @@ def _target_name(stack: Stack, given: str | None, path: str, problems: list[Prob
     return None
 
 
-def _plan_site(
-    site: Site, specs: Mapping[str, Deployment], library: Library, lock: Lock | None, problems: list[Problem]
+def _plan_target(
+    resolved: ResolvedTarget,
+    specs: Mapping[str, Deployment],
+    finder: ModelFinder,
+    lock: Lock | None,
+    problems: list[Problem],
 ) -> dict[str, DeploymentPlan]:
-    def attempt(name: str, site: Site, seeks_fixes: bool) -> DeploymentPlan | Refusal:
+    def attempt(name: str, resolved: ResolvedTarget, seeks_fixes: bool) -> DeploymentPlan | Refusal:
         spec = specs[name]
         locked = lock.deployments.get(spec.renamed_from or name) if lock else None
         try:
-            return plan_on_site(name, spec, site, library, locked, seeks_fixes)
+            return plan_on_target(name, spec, resolved, finder, locked, seeks_fixes)
         except Refusal as refusal:
             return refusal
 
-    results = {name: attempt(name, site, seeks_fixes=False) for name in specs}
+    results = {name: attempt(name, resolved, seeks_fixes=False) for name in specs}
     plans = {name: result for name, result in results.items() if isinstance(result, DeploymentPlan)}
     # Fixes are sought last, so that they leave room for the deployments that did plan.
-    shared = replace(site, pool=site.pool.with_taken(*map(demand_of, plans.values())))
+    shared = replace(resolved, pool=resolved.pool.with_taken(*map(demand_of, plans.values())))
     for name in [name for name in results if name not in plans][:_MOST_SEARCHES_FOR_FIXES]:
         results[name] = attempt(name, shared, seeks_fixes=True)
     problems += [p for result in results.values() if isinstance(result, Refusal) for p in result.problems]
-    crowding = list(overfull(site, plans))
+    crowding = list(overfull(resolved, plans))
     problems += crowding
     # A kind's rules may take it that their deployments have a place.
     return (
-        {} if crowding else {name: with_rollout_warning(it) for name, it in with_surge(site, plans).items()}
+        {}
+        if crowding
+        else {name: with_rollout_warning(it) for name, it in with_surge(resolved, plans).items()}
     )
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from inferstack.plan.engine import Engine
+from inferstack.plan.engine import EngineBuild
 from inferstack.plan.lock import LockedDeployment
-from inferstack.plan.models.library import Model
-from inferstack.plan.pool import Pool
+from inferstack.plan.models.finder import Model
+from inferstack.plan.node_pool import NodePool
 from inferstack.plan.values import Memory, Topology
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
@@ -17,8 +17,8 @@ class Request:
     spec: Deployment
     model: Model
     gpu: Gpu | None
-    pool: Pool
-    engine: Engine
+    pool: NodePool
+    engine: EngineBuild
     locked: LockedDeployment | None
     """The layout to keep, where the lock file has one for these very settings."""
     seeks_fixes: bool = True

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from inferstack.errors import Problem
 from inferstack.kinds import KINDS
-from inferstack.plan.deployment import Site
-from inferstack.plan.pool import Demand, Pool
+from inferstack.plan.deployment import ResolvedTarget
+from inferstack.plan.node_pool import Demand, NodePool
 from inferstack.plan.remedies import largest_that
 from inferstack.plan.values import DeploymentPlan
 from inferstack.wording import counted
@@ -18,8 +18,8 @@ def demand_of(plan: DeploymentPlan) -> Demand:
     return Demand(plan.topology.nodes, plan.topology.gpus_per_node, plan.max_replicas)
 
 
-def overfull(site: Site, plans: Mapping[str, DeploymentPlan]) -> Iterator[Problem]:
-    pool = site.pool
+def overfull(resolved: ResolvedTarget, plans: Mapping[str, DeploymentPlan]) -> Iterator[Problem]:
+    pool = resolved.pool
     crowded = pool.with_taken(*map(demand_of, plans.values()))
     if crowded.holds():
         return
@@ -42,11 +42,11 @@ def overfull(site: Site, plans: Mapping[str, DeploymentPlan]) -> Iterator[Proble
     )
 
 
-def with_surge(site: Site, plans: Mapping[str, DeploymentPlan]) -> dict[str, DeploymentPlan]:
+def with_surge(resolved: ResolvedTarget, plans: Mapping[str, DeploymentPlan]) -> dict[str, DeploymentPlan]:
     """One `up` can roll every deployment at once, so each surge needs room of its own."""
-    if not (KINDS[site.target.kind].surges and site.target.pool_nodes):
+    if not (KINDS[resolved.target.kind].surges and resolved.target.pool_nodes):
         return dict(plans)
-    pool, surging = site.pool.with_taken(*map(demand_of, plans.values())), {}
+    pool, surging = resolved.pool.with_taken(*map(demand_of, plans.values())), {}
     for plan in sorted(plans.values(), key=lambda it: it.identity):
         extra = demand_of(plan)._replace(replicas=1)
         if plan.max_replicas and pool.holds(extra):
@@ -65,5 +65,5 @@ def with_rollout_warning(plan: DeploymentPlan) -> DeploymentPlan:
     return replace(plan, warnings=(*plan.warnings, warning))
 
 
-def _most_replicas(pool: Pool, demand: Demand) -> int:
+def _most_replicas(pool: NodePool, demand: Demand) -> int:
     return largest_that(demand.replicas, lambda replicas: pool.holds(demand._replace(replicas=replicas)))

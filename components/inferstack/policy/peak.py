@@ -8,7 +8,7 @@ from typing import Any
 from inferstack.policy.gpu_types import gpu_type
 from inferstack.policy.inventory import Inventory
 from inferstack.policy.resource import UNKNOWN, Number, dig, entries, items, largest, number, product, text
-from inferstack.policy.usage import Claim
+from inferstack.policy.usage import GpuClaim
 from inferstack.policy.workload import Workload
 
 STACK_COMPONENT = "inferstack:index:InferenceStack"
@@ -19,7 +19,7 @@ def most_replicas(workload: Workload, inventory: Inventory) -> Number:
     return largest(workload.replicas, *maxima)
 
 
-def claim_of(workload: Workload, inventory: Inventory) -> Claim | str | None:
+def claim_of(workload: Workload, inventory: Inventory) -> GpuClaim | str | None:
     """Its claim; or what is unknown about it; or None where it holds no GPU."""
     each = workload.gpus_per_replica
     if each == 0 or product(replicas := most_replicas(workload, inventory), each) == 0:
@@ -32,7 +32,7 @@ def claim_of(workload: Workload, inventory: Inventory) -> Claim | str | None:
     if not isinstance(surge, int):
         return "the rollout's surge"
     pool = workload.pool
-    return Claim(
+    return GpuClaim(
         title=workload.title,
         deployment=workload.deployment or workload.name,
         replicas=replicas,
@@ -43,24 +43,24 @@ def claim_of(workload: Workload, inventory: Inventory) -> Claim | str | None:
     )
 
 
-def counted_claims(inventory: Inventory) -> list[Claim]:
+def counted_claims(inventory: Inventory) -> list[GpuClaim]:
     claims, surging = [], set()
     for workload in (workload for workloads in inventory.workloads.values() for workload in workloads):
-        if isinstance(claim := claim_of(workload, inventory), Claim):
+        if isinstance(claim := claim_of(workload, inventory), GpuClaim):
             turn = (claim.deployment, claim.surge * claim.gpus_per_replica) if workload.takes_turns else None
             claims.append(replace(claim, surge=0) if turn and turn in surging else claim)
             surging.add(turn)
     return claims
 
 
-def announced_claims(capacity: Mapping[str, Any]) -> Iterator[Claim]:
+def announced_claims(capacity: Mapping[str, Any]) -> Iterator[GpuClaim]:
     """What a plan's summary says that it will need."""
     for name, entry in capacity.items():
         counts = [number(entry, key) for key in ("maxReplicas", "surgeReplicas", "gpusPerReplica")]
         if UNKNOWN not in counts:
             replicas, surge, each = (count for count in counts if isinstance(count, int))
             pool = items(entry, "pool")
-            yield Claim(
+            yield GpuClaim(
                 title=f"deployments.{name}",
                 deployment=text(entry, "identity") or name,
                 replicas=replicas,
@@ -71,12 +71,12 @@ def announced_claims(capacity: Mapping[str, Any]) -> Iterator[Claim]:
             )
 
 
-def reserved_claims(inventory: Inventory) -> list[Claim]:
+def reserved_claims(inventory: Inventory) -> list[GpuClaim]:
     components = inventory.of_kind(STACK_COMPONENT)
     return [claim for each in components for claim in announced_claims(entries(each.inputs, "capacity"))]
 
 
-def with_reservations(counted: list[Claim], reserved: Iterable[Claim]) -> list[Claim]:
+def with_reservations(counted: list[GpuClaim], reserved: Iterable[GpuClaim]) -> list[GpuClaim]:
     """For each deployment the larger of the two, so the planner's word can raise a count and never lower it.
 
     A running deployment is registered only after its weights. Without its reservation, a resource that is

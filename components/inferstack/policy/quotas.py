@@ -55,7 +55,7 @@ class Limits(Spec):
         return self.levels.get(rule, self.levels.get("all", "mandatory"))
 
 
-class Pool(Spec):
+class SharedQuota(Spec):
     """A namespace or a Run:ai project."""
 
     gpus: Count
@@ -74,7 +74,7 @@ class Pool(Spec):
         return self
 
 
-class Namespace(Pool):
+class Namespace(SharedQuota):
     """A Kubernetes namespace, on whichever cluster."""
 
     resource_quota_from: Text | None = None
@@ -96,7 +96,7 @@ class Quotas(Spec):
     """For a stack with no entry."""
     stacks: dict[Text, Limits] = Field(default_factory=dict)
     namespaces: dict[Text, Namespace] = Field(default_factory=dict)
-    runai_projects: dict[Text, Pool] = Field(default_factory=dict)
+    runai_projects: dict[Text, SharedQuota] = Field(default_factory=dict)
     gpu_hourly_costs: dict[GpuType, Amount] = Field(default_factory=dict)
     """Prices for `monthlyBudget`. Not a stack file's own: the change under review could lower those."""
 
@@ -108,7 +108,7 @@ class Quotas(Spec):
             stated[key] = {**inherited, **getattr(own, key)}
         return self.default.model_copy(update=stated)
 
-    def pools(self, kind: PoolKind) -> dict[str, Namespace] | dict[str, Pool]:
+    def pools(self, kind: PoolKind) -> dict[str, Namespace] | dict[str, SharedQuota]:
         return self.namespaces if kind == "namespaces" else self.runai_projects
 
 

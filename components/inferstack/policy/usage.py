@@ -14,7 +14,7 @@ _POOL_WORDS: dict[PoolKind, str] = {"namespaces": "namespace", "runaiProjects": 
 
 
 @dataclass(frozen=True)
-class Claim:
+class GpuClaim:
     """The most GPUs that one workload holds at once."""
 
     title: str
@@ -81,7 +81,7 @@ class Usage:
         )
 
 
-def usage(claims: Iterable[Claim], quotas: Quotas, stack: str) -> list[Usage]:
+def usage(claims: Iterable[GpuClaim], quotas: Quotas, stack: str) -> list[Usage]:
     """Every limit that bears on the claims, exceeded or not."""
     held = [claim for claim in claims if claim.gpus]
     limits, entry = quotas.limits(stack), f"stacks.{stack}"
@@ -101,17 +101,17 @@ def usage(claims: Iterable[Claim], quotas: Quotas, stack: str) -> list[Usage]:
     return found
 
 
-def _may_be(name: str, claim: Claim, limited: Collection[str]) -> bool:
+def _may_be(name: str, claim: GpuClaim, limited: Collection[str]) -> bool:
     """Any card can be described by its memory instead of its name, which must not lift its limit."""
     unnamed = OTHER in claim.gpu_types and OTHER not in limited
     return unnamed or name in (claim.gpu_types or (name,))
 
 
-def _gpus(subject: str, key: str, limit: int, claims: Sequence[Claim]) -> Usage:
+def _gpus(subject: str, key: str, limit: int, claims: Sequence[GpuClaim]) -> Usage:
     return Usage(subject, key, limit, tuple((claim.gpus, str(claim)) for claim in claims))
 
 
-def _pools(claims: Sequence[Claim], quotas: Quotas, stack: str) -> Iterator[Usage]:
+def _pools(claims: Sequence[GpuClaim], quotas: Quotas, stack: str) -> Iterator[Usage]:
     for kind, name in dict.fromkeys(claim.pool for claim in claims if claim.pool):
         if pool := quotas.pools(kind).get(name):
             inside = [claim for claim in claims if claim.pool == (kind, name)]
@@ -119,7 +119,7 @@ def _pools(claims: Sequence[Claim], quotas: Quotas, stack: str) -> Iterator[Usag
             yield _gpus(subject, f"{kind}.{name}.shares.{stack}", pool.shares.get(stack, 0), inside)
 
 
-def _budget(claims: Sequence[Claim], quotas: Quotas, key: str, budget: float) -> Usage:
+def _budget(claims: Sequence[GpuClaim], quotas: Quotas, key: str, budget: float) -> Usage:
     prices, terms, unpriced = quotas.gpu_hourly_costs, [], []
     for claim in claims:
         types = claim.gpu_types or tuple(prices) or ("any GPU",)

@@ -12,6 +12,8 @@ from inferstack.errors import Failure, Refusal
 
 # Python prints an exception's module before its name, unless that is `builtins`.
 _Shown = type("inferstack", (Failure,), {"__module__": "builtins"})
+# States hold these names, and `refresh` uses them without running the program.
+_RENAMED = {"inferstack.runai.watch:DownloadWatch": "inferstack.runai.watch:TrainingWatch"}
 
 
 @contextlib.contextmanager
@@ -43,5 +45,5 @@ def whole_numbers(value: Any) -> Any:
 
 def resolve(reference: str) -> Any:
     """The object that `module:name` stands for."""
-    module, _, name = reference.partition(":")
+    module, _, name = _RENAMED.get(reference, reference).partition(":")
     return getattr(importlib.import_module(module), name)

@@ -8,7 +8,7 @@ from typing import Literal
 from inferstack.policy.inventory import CACHE_CLAIM, Inventory
 from inferstack.review.capacity import Capacity
 from inferstack.review.preview import Step
-from inferstack.review.rollouts import ROLLOUTS, Change, Rollout
+from inferstack.review.rollouts import ROLLOUTS, DeploymentUpdate, Rollout
 from inferstack.review.text import code, size
 from inferstack.wording import counted
 
@@ -28,7 +28,7 @@ def effects(
 ) -> list[Effect]:
     owned = _steps_by_deployment(steps)
     rollouts = {
-        identity: ROLLOUTS[now.kind](Change(before.get(identity), now, owned[identity], steps))
+        identity: ROLLOUTS[now.kind](DeploymentUpdate(before.get(identity), now, owned[identity], steps))
         for identity, now in after.items()
         if now.kind in ROLLOUTS
     }

@@ -24,7 +24,7 @@ class Rollout:
 
 
 @dataclass(frozen=True)
-class Change:
+class DeploymentUpdate:
     """One deployment, with the steps of its workloads, their siblings, and everything else."""
 
     before: Capacity | None
@@ -46,27 +46,27 @@ def _differs(step: Step, *path: str) -> bool:
     return bool(step.old and step.new and dig(step.old.inputs, *path) != dig(step.new.inputs, *path))
 
 
-def _made_anew(change: Change) -> bool:
+def _made_anew(update: DeploymentUpdate) -> bool:
     """No workload outlives the update. The edge turns to the new ones at once, before they serve."""
-    return bool(change.own) and not any(step.op in ("same", "update") for step in change.own)
+    return bool(update.own) and not any(step.op in ("same", "update") for step in update.own)
 
 
-def _leader_worker_set(change: Change) -> Rollout:
-    if _made_anew(change):
-        return Rollout(change.kept, _TOGETHER, keeps_serving=False)
-    for step in change.own:
+def _leader_worker_set(update: DeploymentUpdate) -> Rollout:
+    if _made_anew(update):
+        return Rollout(update.kept, _TOGETHER, keeps_serving=False)
+    for step in update.own:
         if any(_differs(step, "spec", key) for key in ("leaderWorkerTemplate", "networkConfig")):
             settings = dig(step.resource.inputs, "spec", "rolloutStrategy", "rollingUpdateConfiguration")
             down = number(settings, "maxUnavailable", default=1)
             if down == 0:
-                return Rollout(change.kept, _SURGING)
-            return Rollout(change.kept, _IN_TURN, isinstance(down, int) and down < change.after.replicas)
+                return Rollout(update.kept, _SURGING)
+            return Rollout(update.kept, _IN_TURN, isinstance(down, int) and down < update.after.replicas)
     return Rollout()
 
 
-def _kserve(change: Change) -> Rollout:
+def _kserve(update: DeploymentUpdate) -> Rollout:
     """Each replica is an InferenceService, updated in turn, after any new ones serve."""
-    rolled = [step for step in change.own if step.op == "replace" or _differs(step, "spec", "predictor")]
+    rolled = [step for step in update.own if step.op == "replace" or _differs(step, "spec", "predictor")]
     if not rolled:
         return Rollout()
     strategies = {
@@ -74,25 +74,25 @@ def _kserve(change: Change) -> Rollout:
     }
     if "Recreate" not in strategies and all(step.op == "update" for step in rolled):
         return Rollout(len(rolled), _SURGING)
-    return Rollout(len(rolled), _IN_TURN, keeps_serving=change.after.replicas > 1)
+    return Rollout(len(rolled), _IN_TURN, keeps_serving=update.after.replicas > 1)
 
 
-def _runai(change: Change) -> Rollout:
+def _runai(update: DeploymentUpdate) -> Rollout:
     """Its API changes nothing in place but the number of replicas."""
-    return Rollout(change.kept, _TOGETHER, keeps_serving=False) if _made_anew(change) else Rollout()
+    return Rollout(update.kept, _TOGETHER, keeps_serving=False) if _made_anew(update) else Rollout()
 
 
-def _hosts(change: Change) -> Rollout:
+def _hosts(update: DeploymentUpdate) -> Rollout:
     """New replicas start first. Then those whose own settings changed restart, in turn."""
-    old, new = (_replicas([step.old for step in change.own]), _replicas([step.new for step in change.own]))
-    parents = {step.parent for step in change.own}
+    old, new = (_replicas([step.old for step in update.own]), _replicas([step.new for step in update.own]))
+    parents = {step.parent for step in update.own}
     new_ray_secrets = any(
         step.changes
         and step.parent in parents
-        and step.resource.name.startswith(f"{change.after.identity}-ray-")
-        for step in change.everything
+        and step.resource.name.startswith(f"{update.after.identity}-ray-")
+        for step in update.everything
     )
-    replaced = {text(hosts.description(step.resource), "host") for step in change.own if step.op == "replace"}
+    replaced = {text(hosts.description(step.resource), "host") for step in update.own if step.op == "replace"}
     stopped = {ranks for ranks in old if any(host in replaced for host, _ in ranks)}
     running = {rank for ranks in old for rank in ranks}
     # A replica that takes over a running rank restarts it, whoever its peers were.
@@ -100,13 +100,13 @@ def _hosts(change: Change) -> Rollout:
     restarted = [
         ranks for ranks in touched if new_ray_secrets or ranks in stopped or old.get(ranks) != new[ranks]
     ]
-    untouched = change.after.replicas - len(restarted) - (len(new) - len(touched))
+    untouched = update.after.replicas - len(restarted) - (len(new) - len(touched))
     in_turn = [ranks for ranks in restarted if ranks in old and ranks not in stopped]
     return Rollout(
         len(restarted),
         _IN_TURN if in_turn else _TOGETHER,
-        keeps_serving=untouched > 0 or (bool(in_turn) and change.after.replicas > 1),
-        downloads_on=_hosts_without_weights(change),
+        keeps_serving=untouched > 0 or (bool(in_turn) and update.after.replicas > 1),
+        downloads_on=_hosts_without_weights(update),
     )
 
 
@@ -132,16 +132,16 @@ def _weights(described: Any) -> tuple[str, ...]:
     return tuple(text(entries(described, "model"), key) for key in ("location", "cache", "folder"))
 
 
-def _hosts_without_weights(change: Change) -> tuple[str, ...]:
-    earlier = (step.old for step in change.everything if step.old and step.old.type in hosts.TYPES)
+def _hosts_without_weights(update: DeploymentUpdate) -> tuple[str, ...]:
+    earlier = (step.old for step in update.everything if step.old and step.old.type in hosts.TYPES)
     held = {(text(found, "host"), _weights(found)) for found in map(hosts.description, earlier)}
-    wanted = (hosts.description(step.new) for step in change.own if step.new)
+    wanted = (hosts.description(step.new) for step in update.own if step.new)
     return tuple(
         text(found, "host") for found in wanted if (text(found, "host"), _weights(found)) not in held
     )
 
 
-ROLLOUTS: Mapping[str, Callable[[Change], Rollout]] = {
+ROLLOUTS: Mapping[str, Callable[[DeploymentUpdate], Rollout]] = {
     "lws": _leader_worker_set,
     "kserve": _kserve,
     "runai": _runai,

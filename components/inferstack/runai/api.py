@@ -12,8 +12,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
 from inferstack.errors import Failure
-
-Json = dict[str, Any]
+from inferstack.runai.values import Json
 
 _TIMEOUT_SECONDS = (10, 60)
 _PASSING = (429, 500, 502, 503, 504)
@@ -26,7 +25,7 @@ _LONGEST_REPLY_SHOWN = 600
 _CREATE_SECONDS = 120
 
 
-class Unavailable(Failure):
+class NoAnswer(Failure):
     """No usable answer. The request may or may not have been acted on."""
 
     def __init__(self, message: str, retry_after_seconds: int = 0) -> None:
@@ -127,7 +126,7 @@ class Api:
         for _ in polls(_CREATE_SECONDS):
             try:
                 return look_up() or dict(self.call("POST", path, body))
-            except Unavailable as error:
+            except NoAnswer as error:
                 doubt = error
                 time.sleep(error.retry_after_seconds)
             except Rejected as error:
@@ -135,7 +134,7 @@ class Api:
                 if doubt is None or not _says_duplicate(error):
                     raise
                 doubt = error
-        raise Unavailable(f"{doubt}\n  Run `up` again: it takes over anything that this attempt made.")
+        raise NoAnswer(f"{doubt}\n  Run `up` again: it takes over anything that this attempt made.")
 
     def _sign_in(self) -> tuple[str, float]:
         for secret in self._secrets:
@@ -170,7 +169,7 @@ class Api:
                     f"The certificate of {self.url} is not trusted.\n"
                     "  Point REQUESTS_CA_BUNDLE at a file with your certificate authority."
                 ) from None
-            raise Unavailable(f"Run:ai at {self.url} did not answer ({type(error).__name__}).") from None
+            raise NoAnswer(f"Run:ai at {self.url} did not answer ({type(error).__name__}).") from None
 
     def _read(self, reply: requests.Response, asked: str, body: Json | None = None) -> Any:
         status = reply.status_code
@@ -188,7 +187,7 @@ class Api:
         message = f"Run:ai answered {asked} with HTTP {status}: {said[:_LONGEST_REPLY_SHOWN]}"
         if status == 429 or status >= 500:
             pause = reply.headers.get("Retry-After", "")
-            raise Unavailable(message, min(int(pause), 60) if pause.isdecimal() else 0)
+            raise NoAnswer(message, min(int(pause), 60) if pause.isdecimal() else 0)
         if status == 403:
             message += (
                 f"\n  Give {self.client_id} an access rule in the project's scope that covers inference and "

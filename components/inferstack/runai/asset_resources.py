@@ -7,10 +7,10 @@ from pulumi import dynamic
 
 from inferstack.errors import Failure
 from inferstack.plan.downloads import gib_for_two_revisions
-from inferstack.runai.api import Json
 from inferstack.runai.assets import CREDENTIALS, DATA_SOURCES, AssetKind, Assets
 from inferstack.runai.project import Project
 from inferstack.runai.provider import RunaiProvider, common_inputs, hiding_secrets
+from inferstack.runai.values import Json
 from inferstack.spec.runai import RunaiTarget
 from inferstack.spec.scalars import GIB, quantity_bytes
 

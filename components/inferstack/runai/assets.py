@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from inferstack.errors import Failure
-from inferstack.runai.api import Json, Rejected, polls
+from inferstack.runai.api import Rejected, polls
 from inferstack.runai.project import Project
+from inferstack.runai.values import Json
 from inferstack.spec.base import did_you_mean
 
 _SETTLE_SECONDS = 300

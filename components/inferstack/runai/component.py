@@ -9,10 +9,10 @@ from inferstack.resources.secret import GeneratedSecret
 from inferstack.resources.target import refuse_at_up
 from inferstack.resources.watcher import Watcher
 from inferstack.runai import request
-from inferstack.runai.api import Json
 from inferstack.runai.asset_resources import RunaiCredential, RunaiDataSource
 from inferstack.runai.provider import common_inputs
 from inferstack.runai.rules import deployment_problems, target_problems, token_problems
+from inferstack.runai.values import Json
 from inferstack.runai.workload_resources import RunaiDownload, RunaiInference
 from inferstack.spec.runai import RunaiTarget
 
@@ -96,7 +96,7 @@ class RunaiWorkload(pulumi.ComponentResource):
         inputs = self._inputs("download", name, spec, mounts, secrets)
         job = RunaiDownload(f"{self._role}-download", inputs, self._child())
         return self._watch(
-            "downloaded", "DownloadWatch", job, name=name, timeoutSeconds=request.download_seconds(plan)
+            "downloaded", "TrainingWatch", job, name=name, timeoutSeconds=request.download_seconds(plan)
         )
 
     def _credential(

@@ -8,10 +8,10 @@ import requests
 from inferstack.errors import Failure
 from inferstack.operations import Check, Operations, ReplicaStatus, Workspace
 from inferstack.plan.values import DeploymentPlan
-from inferstack.runai.api import Json
 from inferstack.runai.doctor import Examination
 from inferstack.runai.project import Project, open_project, tenant_settings
 from inferstack.runai.request import serving_port
+from inferstack.runai.values import Json
 from inferstack.runai.waiting import Awaited, can_call, describe_phase, require_serving
 from inferstack.runai.workloads import INFERENCES, Workloads, serving_url
 from inferstack.spec.runai import RunaiTarget

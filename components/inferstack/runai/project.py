@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from inferstack.errors import Failure
-from inferstack.runai.api import Api, Json
+from inferstack.runai.api import Api
+from inferstack.runai.values import Json
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.runai import RunaiTarget
 

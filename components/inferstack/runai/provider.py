@@ -17,8 +17,9 @@ from inferstack.errors import Failure
 from inferstack.kubernetes.manifests.names import digest
 from inferstack.resources.dynamic import has_unknowns, whole_numbers, without_traceback
 from inferstack.resources.target import configured_secret
-from inferstack.runai.api import Json, Rejected, Unavailable
+from inferstack.runai.api import NoAnswer, Rejected
 from inferstack.runai.project import CLIENT_ID_VARIABLE, NotConfigured, Project, open_project, tenant_settings
+from inferstack.runai.values import Json
 from inferstack.spec.runai import RunaiTarget
 from inferstack.spec.stack import SECRET_KEYS
 from inferstack.toolchain.programs import run
@@ -104,7 +105,7 @@ class RunaiProvider(dynamic.ResourceProvider, ABC):
     def check(self, _olds: Json, news: Json) -> dynamic.CheckResult:
         try:
             self.vet(project_of(news, patient=False), whole_numbers(news))
-        except (NotConfigured, Unavailable):
+        except (NotConfigured, NoAnswer):
             pass
         except Failure as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", str(error))])
@@ -118,7 +119,7 @@ class RunaiProvider(dynamic.ResourceProvider, ABC):
             replaces.append("tenant")
         live: Json | None = olds
         if not replaces:
-            with without_traceback(), contextlib.suppress(NotConfigured, Unavailable):
+            with without_traceback(), contextlib.suppress(NotConfigured, NoAnswer):
                 project = project_of(news, patient=False)
                 # By id, so that naming the cluster that was implied until now moves nothing.
                 same_cluster = project.cluster_id == olds["clusterId"]

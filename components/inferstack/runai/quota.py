@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inferstack.runai.api import Json
+from inferstack.runai.values import Json
 from inferstack.wording import counted
 
 

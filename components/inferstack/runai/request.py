@@ -11,9 +11,8 @@ from inferstack.kubernetes.manifests.cache import download_settings
 from inferstack.kubernetes.manifests.sizing import pod_size
 from inferstack.kubernetes.manifests.variables import literal
 from inferstack.plan.values import DeploymentPlan
+from inferstack.runai.values import Json
 from inferstack.spec.runai import RunaiTarget
-
-Json = dict[str, Any]
 
 _HOME = "/home/inferstack"
 _SCRIPT = "INFERSTACK_SCRIPT"

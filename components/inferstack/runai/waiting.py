@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import requests
 
 from inferstack.errors import Failure
-from inferstack.runai.api import Json, Unavailable, polls
+from inferstack.runai.api import NoAnswer, polls
 from inferstack.runai.quota import QUOTA_FIX
+from inferstack.runai.values import Json
 from inferstack.runai.workloads import Workloads, is_internal, serving_url
 from inferstack.verify.completion import require_token
 from inferstack.verify.explain import explain
@@ -50,7 +51,7 @@ class Awaited:
                     except NotYet as error:
                         last = error
                         first_seen = self._give_up_if_hopeless(error, waited, first_seen, starts)
-                except Unavailable as error:
+                except NoAnswer as error:
                     last = error
             raise Failure(f"{self.name} was not ready after {seconds:.0f} s: {last}")
         except Failure as error:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from inferstack.runai.api import Json
 from inferstack.runai.provider import project_of
+from inferstack.runai.values import Json
 from inferstack.runai.waiting import Awaited, require_completed, require_serving
 from inferstack.runai.workloads import INFERENCES, TRAININGS, Workloads
 
 
-class DownloadWatch:
+class TrainingWatch:
+    """Waits for the training workload that fetches the weights."""
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings
 

@@ -10,12 +10,12 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
-from inferstack.runai.api import Json
 from inferstack.runai.assets import CREDENTIALS, DATA_SOURCES, Assets
 from inferstack.runai.project import Project
 from inferstack.runai.provider import RunaiProvider, hiding_secrets
 from inferstack.runai.quota import QUOTA_FIX, gpu_quota
 from inferstack.runai.request import with_assets, without_script
+from inferstack.runai.values import Json
 from inferstack.runai.workloads import INFERENCES, TRAININGS, Workloads, gpus_held, gpus_requested
 from inferstack.spec.base import did_you_mean
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.manifests.names import digest
-from inferstack.runai.api import Json, polls
+from inferstack.runai.api import polls
 from inferstack.runai.project import Project
+from inferstack.runai.values import Json
 
 _WORKLOADS = "/api/v1/workloads"
 INFERENCES = f"{_WORKLOADS}/distributed-inferences"

@@ -72,7 +72,7 @@ def _shorthand(value: object) -> object:
     return {key: part for key, part in parts.items() if part}
 
 
-Address = Annotated[Text, AfterValidator(_address)]
+HostAddress = Annotated[Text, AfterValidator(_address)]
 IpAddress = Annotated[Text, AfterValidator(_ip_address)]
 Url = Annotated[Text, AfterValidator(_without_password)]
 HostPath = Annotated[Text, AfterValidator(_absolute)]
@@ -81,7 +81,7 @@ HostPath = Annotated[Text, AfterValidator(_absolute)]
 class SshServer(Spec):
     """A machine to log in to. A plain `user@address:port` will do."""
 
-    address: Address
+    address: HostAddress
     """The name or address that SSH connects to. `localhost` needs no SSH."""
     port: Port | None = None
     """Without it: 22."""
@@ -165,7 +165,7 @@ class HostsTarget(TargetBase):
     """Who logs in and runs the services. The key is `inferstack:sshPrivateKey`, or in your SSH agent."""
     bastion: Annotated[SshServer, BeforeValidator(_shorthand)] | None = None
     """A machine through which all SSH goes."""
-    edge_host: Address | None = None
+    edge_host: HostAddress | None = None
     """Which host runs the edge, where `edge.target` is this target. Without it: the first."""
     edge_bind_address: IpAddress | None = None
     """Where the edge listens. Without it: loopback on `localhost`, else every interface."""

@@ -141,7 +141,7 @@ def test_status_logs_and_a_drained_restart(cluster, namespace, connect, hub):
         image=cluster.images.fake_vllm,
         env={"FAKE_TOKEN_SECONDS": "0.1"},
     )
-    plan = pool.site.plan
+    plan = pool.workspace.plan
     chat = plan.deployments["chat"]
     assert [status.state for status in pool.status(chat)] == ["Absent"]
     with pytest.raises(Failure, match="has no pods"):

@@ -11,7 +11,7 @@ from inferstack.cli.main import main
 from inferstack.errors import Refusal
 from inferstack.plan import engine
 from inferstack.plan.models.catalogue import find_model
-from inferstack.plan.models.library import Library
+from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.planner import plan_file, plan_stack
 from inferstack.plan.values import ModelSource
 from inferstack.plan.vllm import overhead
@@ -92,7 +92,7 @@ def chat(file):
 def test_the_real_hub_agrees_with_the_catalogue(tmp_path):
     entry = find_model(SMOL)
     try:
-        found = Library(tmp_path, {}).from_hub(ModelSource("hub", SMOL), "")
+        found = ModelFinder(tmp_path, {}).from_hub(ModelSource("hub", SMOL), "")
     except Refusal as refusal:
         require(False, f"the Hub is out of reach: {refusal}")
     assert found.facts == entry.facts

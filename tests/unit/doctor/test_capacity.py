@@ -3,7 +3,7 @@
 import pytest
 
 from inferstack.kubernetes.doctor.capacity import judge
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from tests.unit.kserve.stacks import planned
 
 PRODUCT, CUDA = "nvidia.com/gpu.product", "nvidia.com/cuda.runtime-version.major"
@@ -20,7 +20,7 @@ def node(name, *, gpus=8, cpu="96", labels=None, ready="True", **spec):
 
 def findings(nodes, others=(), target=None, **deployment):
     """Of a deployment that takes two whole nodes."""
-    checks = list(judge(nodes, others, Layout(planned(target, **deployment), "pool", "test")))
+    checks = list(judge(nodes, others, Footprint(planned(target, **deployment), "pool", "test")))
     assert all(check.fix for check in checks if not check.ok)
     return "\n".join(check.found for check in checks if not check.ok)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from inferstack.hosts.description import Pool, describe_all
+from inferstack.hosts.description import StackHosts, describe_all
 from inferstack.hosts.network import stack_edge_machine
 from inferstack.hosts.placement import place
 from inferstack.plan.planner import plan_stack
@@ -30,5 +30,5 @@ def placed(plan):
 
 
 def described(plan, name="chat"):
-    pool = Pool("project", plan.name, "pool", plan.spec.targets["pool"], stack_edge_machine(plan))
+    pool = StackHosts("project", plan.name, "pool", plan.spec.targets["pool"], stack_edge_machine(plan))
     return describe_all(pool, plan.deployments[name], placed(plan)[name])

@@ -3,7 +3,7 @@ from itertools import product
 import pytest
 
 from inferstack.errors import Refusal
-from inferstack.plan.pool import Demand, Pool
+from inferstack.plan.node_pool import Demand, NodePool
 from tests.unit.plan.support import (
     CPU,
     H100,
@@ -95,7 +95,7 @@ def test_packing_agrees_with_placing_pods_one_by_one():
             if room:
                 free.remove(room)
             free.append((room or 8) - size)
-        assert Pool("", 8).nodes_needed(*(Demand(1, size, n) for size, n in pods.items())) == len(free)
+        assert NodePool("", 8).nodes_needed(*(Demand(1, size, n) for size, n in pods.items())) == len(free)
 
 
 @pytest.mark.parametrize(

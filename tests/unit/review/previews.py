@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from inferstack.hosts.description import Pool, as_text, describe_all
+from inferstack.hosts.description import StackHosts, as_text, describe_all
 from inferstack.hosts.placement import place
 from inferstack.kinds import KINDS
 from inferstack.plan.planner import plan_stack
@@ -41,7 +41,7 @@ def _resources(plan):
             found[runai.INFERENCE, each.identity] = {"name": each.identity, "spec": inference_spec(each)}
     else:
         pool, placed = (
-            Pool("inferstack", "test", "pool", target, target.hosts[0]),
+            StackHosts("inferstack", "test", "pool", target, target.hosts[0]),
             place(target, plans, "test"),
         )
         for each in plans:

@@ -1,7 +1,7 @@
 import pytest
 
 from inferstack.errors import Failure
-from inferstack.runai.api import Api, Rejected, Unavailable
+from inferstack.runai.api import Api, NoAnswer, Rejected
 from inferstack.runai.project import NotConfigured, open_project
 from inferstack.runai.quota import gpu_quota
 from inferstack.runai.workloads import INFERENCES, Workloads, serving_url
@@ -41,7 +41,7 @@ def test_retry_after_is_obeyed_and_patience_ends(fake, clock, project):
     assert project.describe()["id"] == PROJECT_ID
     assert clock.now == 7
     fake.fail("GET .*/projects/", 503, times=7)
-    with pytest.raises(Unavailable, match="HTTP 503"):
+    with pytest.raises(NoAnswer, match="HTTP 503"):
         project.describe()
 
 

@@ -13,11 +13,11 @@ from typing import Any
 from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
 from inferstack.hosts.agent.service import all_services, home, port_problem
-from inferstack.hosts.agent.unit import Request, Unit
+from inferstack.hosts.agent.unit import AgentRequest, Unit
 from inferstack.toolchain.cache import cache_dir
 from inferstack.toolchain.programs import run
 
-Finding = tuple[str, bool, str, str]
+HostCheck = tuple[str, bool, str, str]
 """The subject, whether it is well, what was found, and the fix."""
 
 _GIB = 2**30
@@ -27,7 +27,7 @@ _OLDEST_DRIVER_BY_CUDA = {11: 450, 12: 525, 13: 580}
 _MEMORY_TOLERANCE = 0.97
 
 
-def check(unit: Unit, request: Request) -> dict[str, Any]:
+def check(unit: Unit, request: AgentRequest) -> dict[str, Any]:
     findings = [*_ports(unit), *_disk(unit), *_peers(request.get("peers", []))]
     facts = {}
     if unit.ranks:
@@ -46,7 +46,7 @@ def check(unit: Unit, request: Request) -> dict[str, Any]:
     return {"findings": findings, **facts}
 
 
-def _ports(unit: Unit) -> Iterator[Finding]:
+def _ports(unit: Unit) -> Iterator[HostCheck]:
     holders = {port: each for each in all_services() if each.active for _, port in each.active["listens"]}
     taken = []
     for wanted in (*unit.ranks.values(), *unit.proxies.values()):
@@ -63,7 +63,7 @@ def _ports(unit: Unit) -> Iterator[Finding]:
     yield "ports", not found, found or "its ports are free", f"Stop what holds it, or change {setting}."
 
 
-def _disk(unit: Unit) -> Iterator[Finding]:
+def _disk(unit: Unit) -> Iterator[HostCheck]:
     needs = [(home(), _SERVICE_BYTES)]
     if unit.ranks:
         model, wanted = unit.description["model"], unit.description["install"]
@@ -89,7 +89,7 @@ def _disk(unit: Unit) -> Iterator[Finding]:
         yield "disk", free >= size, found, "Free some space, or set the target's modelDirectory."
 
 
-def _paths(unit: Unit) -> Iterator[Finding]:
+def _paths(unit: Unit) -> Iterator[HostCheck]:
     model, wanted = unit.description["model"], unit.description["install"]
     if model["kind"] == "folder":
         there = Path(model["location"]).is_dir()
@@ -103,7 +103,7 @@ def _paths(unit: Unit) -> Iterator[Finding]:
             yield "environment", there, found, f"Install {name} there, or remove python.environment."
 
 
-def _gpus(unit: Unit) -> Iterator[Finding]:
+def _gpus(unit: Unit) -> Iterator[HostCheck]:
     description, pool = unit.description, unit.description["gpuPool"]
     if not pool:
         return
@@ -146,10 +146,10 @@ def _gpus(unit: Unit) -> Iterator[Finding]:
     yield "free GPUs", len(free) >= need, found, "Scale one of the stacks down."
 
 
-def _peers(peers: list[list[Any]]) -> Iterator[Finding]:
+def _peers(peers: list[list[Any]]) -> Iterator[HostCheck]:
     """A refusal proves the way open, and nothing listens yet."""
 
-    def reach(peer: list[Any]) -> Finding:
+    def reach(peer: list[Any]) -> HostCheck:
         address, port = peer
         try:
             socket.create_connection((address, port), timeout=8).close()

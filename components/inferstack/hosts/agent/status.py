@@ -8,13 +8,13 @@ from typing import Any
 
 from inferstack.hosts.agent.loopback import call
 from inferstack.hosts.agent.service import port_problem
-from inferstack.hosts.agent.unit import Request, Unit
+from inferstack.hosts.agent.unit import AgentRequest, Unit
 from inferstack.hosts.scripts.run_service import start_times
 
 _TOKEN_SECONDS = 60
 
 
-def status(unit: Unit, request: Request) -> dict[str, Any]:
+def status(unit: Unit, request: AgentRequest) -> dict[str, Any]:
     """`with` may ask for a `token`, the `log`, the logged `capacity` and the `metrics`."""
     names = request.get("services") or [*unit.ranks, *unit.proxies]
     services = {name: _service(unit, name, request.get("with", ())) for name in names}

@@ -19,7 +19,7 @@ from inferstack.hosts.agent.service import Service, all_services, home, read_jso
 from inferstack.toolchain.cache import write_file
 from inferstack.toolchain.haproxy import ensure_haproxy
 
-Request = dict[str, Any]
+AgentRequest = dict[str, Any]
 
 _STORE = "torch_store.py"
 
@@ -35,7 +35,7 @@ class Unit:
     def service(self, name: str) -> Service:
         return Service(self.folder / name)
 
-    def is_applied(self, request: Request) -> bool:
+    def is_applied(self, request: AgentRequest) -> bool:
         staged = [self.service(name).staged for name in (*self.ranks, *self.proxies)]
         # A cache that was cleared, or a checkout that was moved, leaves programs missing.
         whole = all(each and all(map(os.path.exists, [each["python"], *each["needs"]])) for each in staged)
@@ -51,7 +51,7 @@ class Unit:
                 f"it cannot resolve {self.description['address']}. Set its privateAddress."
             ) from None
 
-    def apply(self, request: Request) -> None:
+    def apply(self, request: AgentRequest) -> None:
         """Install, download and stage. Nothing that stays is restarted: that is for `start`, in turn."""
         description, files = self.description, request["files"]
         how = {"python": install.supervisor_python(description), "startAtBoot": description["startAtBoot"]}
@@ -72,7 +72,7 @@ class Unit:
         self._remove(each for each in self._present() if each.folder.name not in {*self.ranks, *self.proxies})
         write_file(self.folder / "applied.json", json.dumps(self._record(request)))
 
-    def start(self, request: Request) -> None:
+    def start(self, request: AgentRequest) -> None:
         pool = self.description.get("gpuPool")
         for name in request["services"]:
             service, visible = self.service(name), {}
@@ -83,10 +83,10 @@ class Unit:
                 visible = {variable: ",".join(map(str, chosen)) or "-1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
             service.start(visible)
 
-    def stop(self, request: Request) -> None:
+    def stop(self, request: AgentRequest) -> None:
         _together(Service.stop, map(self.service, request["services"]))
 
-    def remove(self, _request: Request) -> None:
+    def remove(self, _request: AgentRequest) -> None:
         record = read_json(self.folder / "applied.json")
         # Under a new address or target name, this unit has been taken over just before the old one's delete.
         if record and record["owner"] != self.owner:
@@ -105,11 +105,11 @@ class Unit:
         _together(Service.remove, (each for each in leaving if each.folder.name.startswith("rank-")))
         _together(Service.remove, leaving)
 
-    def _record(self, request: Request) -> dict[str, Any]:
+    def _record(self, request: AgentRequest) -> dict[str, Any]:
         text = json.dumps([self.description, request["files"]], sort_keys=True)
         return {"owner": self.owner, "digest": hashlib.sha256(text.encode()).hexdigest()}
 
-    def _install_engine(self, request: Request) -> dict[str, Any]:
+    def _install_engine(self, request: AgentRequest) -> dict[str, Any]:
         description, model = self.description, self.description["model"]
         program = install.engine_program(description)
         if not program.exists():

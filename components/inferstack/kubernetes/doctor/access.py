@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from inferstack.kubernetes.api import ClusterApi
 from inferstack.kubernetes.manifests.apis import required_apis
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.operations import Check
 
@@ -21,8 +21,8 @@ _OBSERVE = (
 )
 
 
-def api_checks(api: ClusterApi, layout: Layout) -> Iterator[Check]:
-    for needed in required_apis(layout):
+def api_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
+    for needed in required_apis(footprint):
         served = api.serves(needed.api_version, needed.kind)
         found = f"the cluster {'serves' if served else 'lacks'} {needed.api_version}"
         yield Check(needed.kind, served, found, "" if served else needed.fix)
@@ -53,9 +53,9 @@ def permission_checks(api: ClusterApi, objects: Sequence[Manifest]) -> Iterator[
         yield Check("permissions", True, f"all that the stack needs in namespace {api.namespace}")
 
 
-def secret_checks(api: ClusterApi, layout: Layout) -> Iterator[Check]:
-    target = layout.target
-    keyed = [ref for plan in layout.deployments for ref in plan.spec.kubernetes.env_from_secrets.values()]
+def secret_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
+    target = footprint.target
+    keyed = [ref for plan in footprint.deployments for ref in plan.spec.kubernetes.env_from_secrets.values()]
     keyed += [target.hf_token_secret] if target.hf_token_secret else []
     wanted = [(ref.name, ref.key) for ref in keyed] + [(name, "") for name in target.image_pull_secrets]
     for name, key in dict.fromkeys(wanted):

@@ -9,7 +9,7 @@ from kubernetes.utils import parse_quantity
 
 from inferstack.engines.vllm import stock_cuda_major_version
 from inferstack.kubernetes.api import ClusterApi
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.manifests.placement import GPU_PRODUCT
 from inferstack.kubernetes.manifests.pods import engine_pod
@@ -22,27 +22,27 @@ _CUDA_LABELS = ("nvidia.com/cuda.runtime-version.major", "nvidia.com/cuda.runtim
 Amounts = dict[str, Decimal]
 
 
-def capacity_checks(api: ClusterApi, layout: Layout) -> Iterator[Check]:
+def capacity_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
     nodes = api.list("v1", "Node")
     running = api.request(
         "GET", "/api/v1/pods", query={"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
     )
     # What this target runs now is replaced, not added to.
-    others = [pod for pod in running["items"] if not _is_ours(pod, layout)]
-    yield from judge(nodes, others, layout)
+    others = [pod for pod in running["items"] if not _is_ours(pod, footprint)]
+    yield from judge(nodes, others, footprint)
 
 
-def judge(nodes: Sequence[Manifest], others: Sequence[Manifest], layout: Layout) -> Iterator[Check]:
+def judge(nodes: Sequence[Manifest], others: Sequence[Manifest], footprint: Footprint) -> Iterator[Check]:
     free = {_name(node): _amounts(node["status"].get("allocatable", {})) for node in nodes}
     for pod in others:
         if pod["spec"].get("nodeName") in free:
             _take(free[pod["spec"]["nodeName"]], _requests(pod["spec"]))
     # The largest pods first, since small ones fit the gaps.
-    for plan in sorted(layout.deployments, key=lambda each: -each.topology.gpus_per_node):
+    for plan in sorted(footprint.deployments, key=lambda each: -each.topology.gpus_per_node):
         if plan.topology.replicas:
-            weights = layout.weights(plan)
+            weights = footprint.weights(plan)
             pod = engine_pod(
-                layout.scope, plan, role="leader", identity=layout.identity, weights=weights, place=[]
+                footprint.scope, plan, role="leader", identity=footprint.identity, weights=weights, place=[]
             )["spec"]
             pool = [node for node in nodes if _exclusion(node, pod) is None]
             yield _room(plan, pod, nodes, [free[_name(node)] for node in pool])
@@ -136,10 +136,10 @@ def _tolerates(toleration: Manifest, taint: Manifest) -> bool:
     return bool(same_value) or toleration.get("operator") == "Exists"
 
 
-def _is_ours(pod: Manifest, layout: Layout) -> bool:
+def _is_ours(pod: Manifest, footprint: Footprint) -> bool:
     labels: dict[str, str] = pod["metadata"].get("labels", {})
-    here: bool = pod["metadata"]["namespace"] == layout.namespace
-    return here and layout.scope.labels.items() <= labels.items()
+    here: bool = pod["metadata"]["namespace"] == footprint.namespace
+    return here and footprint.scope.labels.items() <= labels.items()
 
 
 def _name(node: Manifest) -> str:

@@ -8,38 +8,42 @@ from inferstack.kubernetes.doctor.access import api_checks, permission_checks, s
 from inferstack.kubernetes.doctor.capacity import capacity_checks
 from inferstack.kubernetes.doctor.controller import Controller, cluster_check, controller_checks
 from inferstack.kubernetes.doctor.storage import storage_checks
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.rules import token_problems
 from inferstack.operations import Check
 
 
 def examine(
-    layout: Layout, controller: Controller, objects: Sequence[Manifest], *, has_token: Callable[[], bool]
+    footprint: Footprint,
+    controller: Controller,
+    objects: Sequence[Manifest],
+    *,
+    has_token: Callable[[], bool],
 ) -> Iterator[Check]:
     """`objects` are all that the target would make."""
-    if not layout.target.hf_token_secret:
-        for problem in token_problems(layout.downloads):
+    if not footprint.target.hf_token_secret:
+        for problem in token_problems(footprint.downloads):
             if not has_token():
                 yield Check("Hugging Face token", False, problem.message, problem.fix)
     try:
-        api = ClusterApi(layout.namespace, layout.target.context)
+        api = ClusterApi(footprint.namespace, footprint.target.context)
         yield cluster_check(api)
     except Failure as error:
         yield Check(
             "Kubernetes",
             False,
             str(error),
-            f"Check KUBECONFIG, your login and targets.{layout.name}.context.",
+            f"Check KUBECONFIG, your login and targets.{footprint.name}.context.",
         )
         return
-    if layout.deployments:
+    if footprint.deployments:
         yield from _as_far_as_allowed(f"{controller.title} controller", controller_checks(api, controller))
-    yield from api_checks(api, layout)
+    yield from api_checks(api, footprint)
     yield from permission_checks(api, objects)
-    yield from _as_far_as_allowed("storage", storage_checks(api, layout))
-    yield from _as_far_as_allowed("Secrets", secret_checks(api, layout))
-    yield from _as_far_as_allowed("nodes", capacity_checks(api, layout))
+    yield from _as_far_as_allowed("storage", storage_checks(api, footprint))
+    yield from _as_far_as_allowed("Secrets", secret_checks(api, footprint))
+    yield from _as_far_as_allowed("nodes", capacity_checks(api, footprint))
 
 
 def _as_far_as_allowed(subject: str, checks: Iterable[Check]) -> Iterator[Check]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from inferstack.kubernetes.api import ClusterApi
 from inferstack.kubernetes.manifests.cache import spans_nodes
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.operations import Check
 
 _DEFAULT = "storageclass.kubernetes.io/is-default-class"
@@ -22,15 +22,17 @@ _ONE_NODE_PROVISIONERS = {
 }
 
 
-def storage_checks(api: ClusterApi, layout: Layout) -> Iterator[Check]:
-    if layout.downloads:
-        if layout.target.cache.existing_claim or api.get("v1", "PersistentVolumeClaim", layout.claim_name):
-            yield _claim(api, layout.claim_name, shared=spans_nodes(layout.downloads))
+def storage_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
+    if footprint.downloads:
+        if footprint.target.cache.existing_claim or api.get(
+            "v1", "PersistentVolumeClaim", footprint.claim_name
+        ):
+            yield _claim(api, footprint.claim_name, shared=spans_nodes(footprint.downloads))
         else:
-            yield _storage_class(api, layout)
-    for plan in layout.deployments:
+            yield _storage_class(api, footprint)
+    for plan in footprint.deployments:
         if plan.model.kind == "pvc":
-            yield _claim(api, str(layout.weights(plan).claim), shared=spans_nodes([plan]))
+            yield _claim(api, str(footprint.weights(plan).claim), shared=spans_nodes([plan]))
 
 
 def _claim(api: ClusterApi, name: str, *, shared: bool) -> Check:
@@ -53,15 +55,15 @@ def _binds_late(api: ClusterApi, name: str | None) -> bool:
     return bool(found and found.get("volumeBindingMode") == "WaitForFirstConsumer")
 
 
-def _storage_class(api: ClusterApi, layout: Layout) -> Check:
+def _storage_class(api: ClusterApi, footprint: Footprint) -> Check:
     classes = {each["metadata"]["name"]: each for each in api.list("storage.k8s.io/v1", "StorageClass")}
     defaults = [
         n for n, each in classes.items() if each["metadata"].get("annotations", {}).get(_DEFAULT) == "true"
     ]
-    name = layout.target.storage_class or next(iter(defaults), None)
-    mode = layout.target.cache.access_mode
+    name = footprint.target.storage_class or next(iter(defaults), None)
+    mode = footprint.target.cache.access_mode
     known = ", ".join(classes) or "none"
-    fix = f"Set targets.{layout.name}.storageClass to one that gives {mode}. The cluster has: {known}."
+    fix = f"Set targets.{footprint.name}.storageClass to one that gives {mode}. The cluster has: {known}."
     if name not in classes:
         return Check("storage class", False, f"{name} does not exist" if name else "there is no default", fix)
     provisioner = classes[name]["provisioner"]

@@ -23,13 +23,13 @@ class _KServeOperations(KubernetesOperations):
     replica_label = REPLICA
 
     def controller(self) -> Controller:
-        target = self.layout.target
+        target = self.footprint.target
         assert isinstance(target, KServeTarget)
-        declared, key = Release(target.kserve_version), f"targets.{self.layout.name}.kserveVersion"
+        declared, key = Release(target.kserve_version), f"targets.{self.footprint.name}.kserveVersion"
         predictor: Manifest = {
             "model": {"modelFormat": {"name": "vLLM"}, "storageUri": f"pvc://{SAMPLE_NAME}"}
         }
-        if any(plan.topology.nodes > 1 for plan in self.layout.deployments):
+        if any(plan.topology.nodes > 1 for plan in self.footprint.deployments):
             predictor["workerSpec"] = {"tensorParallelSize": 1, "pipelineParallelSize": 2}
 
         def version_fix(installed: str) -> str | None:
@@ -71,5 +71,5 @@ class _KServeOperations(KubernetesOperations):
         return None
 
 
-def connect(name: str, site: Workspace) -> Operations:
-    return _KServeOperations(name, site)
+def connect(name: str, workspace: Workspace) -> Operations:
+    return _KServeOperations(name, workspace)

@@ -7,7 +7,7 @@ from inferstack.kinds import Findings
 from inferstack.kubernetes.kserve.names import LONGEST_NAME, LONGEST_NAMESPACE
 from inferstack.kubernetes.kserve.openshift_ai import uses_ray_tls
 from inferstack.kubernetes.kserve.releases import NEWEST_KNOWN, OLDEST, Release
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.pods import ENGINE_CONTAINER
 from inferstack.kubernetes.rules import override_problems, shared_findings, unreachable_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
@@ -19,11 +19,11 @@ _USE_LWS = "use a target of kind lws."
 
 
 def check(plan: StackPlan, target: str) -> Findings:
-    shared, layout = shared_findings(plan, target), Layout(plan, target, plan.name)
+    shared, footprint = shared_findings(plan, target), Footprint(plan, target, plan.name)
     problems = [*shared.problems, *unreachable_problems(plan, target)]
-    problems += namespace_problems(f"targets.{target}.namespace", layout.namespace)
+    problems += namespace_problems(f"targets.{target}.namespace", footprint.namespace)
     warnings = list(shared.warnings)
-    for deployment in layout.deployments:
+    for deployment in footprint.deployments:
         problems += service_problems(deployment)
         warnings += [(deployment.name, warning) for warning in _warnings(deployment)]
     return Findings(tuple(problems), tuple(warnings), shared.notes)

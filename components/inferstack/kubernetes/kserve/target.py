@@ -9,7 +9,7 @@ from inferstack.resources.target import Context, Target
 
 class _KServeTarget(ClusterTarget):
     def workload_names(self, plan: DeploymentPlan) -> list[str]:
-        return service_names(plan, self.layout.namespace)
+        return service_names(plan, self.footprint.namespace)
 
 
 def connect(name: str, context: Context) -> Target:

@@ -64,5 +64,5 @@ class _LwsOperations(KubernetesOperations):
         return max(recreated, super().restarts(plan, replica, pods))
 
 
-def connect(name: str, site: Workspace) -> Operations:
-    return _LwsOperations(name, site)
+def connect(name: str, workspace: Workspace) -> Operations:
+    return _LwsOperations(name, workspace)

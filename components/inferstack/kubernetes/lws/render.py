@@ -2,7 +2,7 @@
 
 from inferstack.edge.values import Backend
 from inferstack.kubernetes.lws import objects
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.manifests.network import surrounding_objects
 from inferstack.kubernetes.manifests.ray import ray_secret
@@ -10,17 +10,17 @@ from inferstack.plan.values import StackPlan
 
 
 def render(plan: StackPlan, target: str, stack: str) -> list[Manifest]:
-    layout = Layout(plan, target, stack)
-    scope, identity = layout.scope, layout.identity
-    rendered = layout.foundation_objects()
-    for deployment in layout.deployments:
+    footprint = Footprint(plan, target, stack)
+    scope, identity = footprint.scope, footprint.identity
+    rendered = footprint.foundation_objects()
+    for deployment in footprint.deployments:
         if deployment.topology.launcher == "ray":
             rendered.append(ray_secret(scope, deployment))
-        rendered += surrounding_objects(scope, deployment, identity, layout.clients, layout.scrapers)
-        rendered.append(objects.leader_worker_set(scope, deployment, identity, layout.weights(deployment)))
+        rendered += surrounding_objects(scope, deployment, identity, footprint.clients, footprint.scrapers)
+        rendered.append(objects.leader_worker_set(scope, deployment, identity, footprint.weights(deployment)))
         rendered += objects.autoscaler_objects(scope, deployment)
     return rendered
 
 
 def backends(plan: StackPlan, target: str, stack: str) -> list[Backend]:
-    return Layout(plan, target, stack).backends
+    return Footprint(plan, target, stack).backends

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from inferstack.errors import Problem
 from inferstack.kinds import Findings
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import object_name
 from inferstack.kubernetes.rules import override_problems, shared_findings, unreachable_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
@@ -14,12 +14,12 @@ _LONGEST_NAME = 50
 
 
 def check(plan: StackPlan, target: str) -> Findings:
-    shared, layout = shared_findings(plan, target), Layout(plan, target, "")
-    problems = [*shared.problems, *unreachable_problems(plan, target), *_name_clashes(layout)]
+    shared, footprint = shared_findings(plan, target), Footprint(plan, target, "")
+    problems = [*shared.problems, *unreachable_problems(plan, target), *_name_clashes(footprint)]
     warnings = list(shared.warnings)
-    for deployment in layout.deployments:
+    for deployment in footprint.deployments:
         problems += group_problems(deployment)
-        warnings += [(deployment.name, warning) for warning in _warnings(deployment, layout)]
+        warnings += [(deployment.name, warning) for warning in _warnings(deployment, footprint)]
     return Findings(tuple(problems), tuple(warnings), shared.notes)
 
 
@@ -45,15 +45,15 @@ def group_problems(plan: DeploymentPlan) -> Iterator[Problem]:
         )
 
 
-def _name_clashes(layout: Layout) -> Iterator[Problem]:
+def _name_clashes(footprint: Footprint) -> Iterator[Problem]:
     """The controller names a Service after the set, and a StatefulSet after each group."""
-    edges = {other.edge_name: f"the edge of {other.name}" for other in layout.neighbours}
+    edges = {other.edge_name: f"the edge of {other.name}" for other in footprint.neighbours}
     sets = {
         object_name(plan.identity): f"deployment {plan.name}"
-        for other in layout.neighbours
+        for other in footprint.neighbours
         for plan in other.deployments
     }
-    for plan in layout.deployments:
+    for plan in footprint.deployments:
         name = object_name(plan.identity)
         derived = re.fullmatch(r"(.+)-(\d{1,2}|leaders)", name)
         if owner := edges.get(name) or (derived and sets.get(derived[1])):
@@ -61,13 +61,13 @@ def _name_clashes(layout: Layout) -> Iterator[Problem]:
             yield Problem(plan.path, message, "Rename it. servedName can keep the name that clients use.")
 
 
-def _warnings(plan: DeploymentPlan, layout: Layout) -> Iterator[str]:
+def _warnings(plan: DeploymentPlan, footprint: Footprint) -> Iterator[str]:
     scaling = plan.spec.autoscaling
     if scaling and plan.spec.max_connections and not scaling.query:
         yield "With maxConnections, requests wait at the edge, unseen by autoscaling. Set its query."
-    if scaling and layout.target.monitoring and "prometheus_url" not in scaling.model_fields_set:
-        namespace = layout.target.monitoring.prometheus_namespace
+    if scaling and footprint.target.monitoring and "prometheus_url" not in scaling.model_fields_set:
+        namespace = footprint.target.monitoring.prometheus_namespace
         if f".{namespace}:" not in scaling.prometheus_url:
             yield f"Prometheus is in {namespace}, and autoscaling looks in monitoring. Set its prometheusUrl."
-    if scaling and layout.target.security.network_policy and not layout.scrapers:
+    if scaling and footprint.target.security.network_policy and not footprint.scrapers:
         yield "Autoscaling needs the leaders' metrics. Set the target's monitoring or metricsNamespaces."

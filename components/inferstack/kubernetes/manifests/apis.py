@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from inferstack.kubernetes.manifests.edge import ROUTE_APIS
-from inferstack.kubernetes.manifests.layout import Layout
+from inferstack.kubernetes.manifests.footprint import Footprint
 
 _ROUTE_FIXES = {
     "HTTPRoute": "Install the Gateway API, or choose another edge.kubernetes.expose.",
@@ -27,12 +27,12 @@ LEADER_WORKER_SET = RequiredApi(
 SCALED_OBJECT = RequiredApi("keda.sh/v1alpha1", "ScaledObject", "Install KEDA, or remove autoscaling.")
 
 
-def required_apis(layout: Layout) -> list[RequiredApi]:
+def required_apis(footprint: Footprint) -> list[RequiredApi]:
     """Those that the target's options call for. The kind adds its workload's."""
-    needed = [SCALED_OBJECT] if any(plan.spec.autoscaling for plan in layout.deployments) else []
-    way_in = layout.plan.spec.edge.kubernetes.expose
-    if layout.plan.edge_target == layout.name and way_in in ROUTE_APIS:
+    needed = [SCALED_OBJECT] if any(plan.spec.autoscaling for plan in footprint.deployments) else []
+    way_in = footprint.plan.spec.edge.kubernetes.expose
+    if footprint.plan.edge_target == footprint.name and way_in in ROUTE_APIS:
         needed.append(RequiredApi(ROUTE_APIS[way_in], way_in, _ROUTE_FIXES[way_in]))
-    kinds = {(item["apiVersion"], item["kind"]) for item in layout.monitoring_objects()}
+    kinds = {(item["apiVersion"], item["kind"]) for item in footprint.monitoring_objects()}
     fix = "Install the Prometheus Operator, or remove monitoring."
     return needed + [RequiredApi(version, kind, fix) for version, kind in sorted(kinds) if "/" in version]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from inferstack.plan.pool import Pool
+from inferstack.plan.node_pool import NodePool
 from inferstack.plan.remedies import changed
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm.engine_config import KV_CACHE_BITS, EngineConfig
 from inferstack.plan.vllm.overhead import graph_bytes, graphs_in_budget, start_up_bytes
 from inferstack.plan.vllm.search import (
     UNPINNED,
@@ -17,25 +18,24 @@ from inferstack.plan.vllm.search import (
     pinned_layout,
     search,
 )
-from inferstack.plan.vllm.workload import KV_CACHE_BITS, Workload
 from inferstack.spec.scalars import GIB
 from inferstack.wording import counted
 
 _UNPROVEN_SHARE = 0.08
 
 
-def pin_faults(work: Workload, path: str) -> Iterator[tuple[str, str]]:
+def pin_faults(config: EngineConfig, path: str) -> Iterator[tuple[str, str]]:
     """Pairs of a path and what is wrong there."""
-    tp, pp = work.spec.tensor_parallel_size, work.spec.pipeline_parallel_size
-    if tp and (fault := tensor_split_fault(work, tp)):
+    tp, pp = config.spec.tensor_parallel_size, config.spec.pipeline_parallel_size
+    if tp and (fault := tensor_split_fault(config, tp)):
         yield f"{path}.tensorParallelSize", f"{tp} {fault}."
-    if pp and (fault := pipeline_split_fault(work, pp)):
+    if pp and (fault := pipeline_split_fault(config, pp)):
         yield f"{path}.pipelineParallelSize", f"{pp} {fault}."
 
 
-def shortfall(work: Workload, pool: Pool, outcome: Outcome, path: str) -> tuple[str, str]:
+def shortfall(config: EngineConfig, pool: NodePool, outcome: Outcome, path: str) -> tuple[str, str]:
     """Why nothing was chosen: the path to blame, and the figures of the layout that came closest."""
-    spec = work.spec
+    spec = config.spec
     if not outcome.tried:
         layout = pinned_layout(spec, pool)
         if pool.nodes and layout.nodes > pool.nodes:
@@ -43,96 +43,96 @@ def shortfall(work: Workload, pool: Pool, outcome: Outcome, path: str) -> tuple[
             return path, f"{layout} takes {takes}, and {pool.path} has {pool.nodes}."
         return path, "no split of the model suits these settings."
     best = max(outcome.tried, key=lambda trial: trial.estimate.spare_gib)
-    where = f"{best.layout} on {_hardware(work, best.layout)}"
+    where = f"{best.layout} on {_hardware(config, best.layout)}"
     if len(outcome.tried) > 1:
         where = f"even {where}"
     if not best.estimate.memory.kv_cache_tokens:
-        return path, f"{spec.model.strip()} does not fit {where}: {_why_not(work, best)}."
+        return path, f"{spec.model.strip()} does not fit {where}: {_why_not(config, best)}."
     default = "" if spec.max_model_len else " (the model's limit)"
     key = "minConcurrency" if best.estimate.memory.max_concurrency >= 1 else "maxModelLen"
-    return f"{path}.{key}", f"{_wanted(work)}{default} will not fit {where}: {_why_not(work, best)}."
+    return f"{path}.{key}", f"{_wanted(config)}{default} will not fit {where}: {_why_not(config, best)}."
 
 
-def rejections(work: Workload, pool: Pool, outcome: Outcome) -> Iterator[str]:
+def rejections(config: EngineConfig, pool: NodePool, outcome: Outcome) -> Iterator[str]:
     """Why each smaller layout lost."""
-    reasons = [(t.layout.tp * t.layout.pp, f"{t.layout}: {_why_not(work, t)}") for t in outcome.tried]
-    if outcome.chosen and not is_pinned(work.spec):
+    reasons = [(t.layout.tp * t.layout.pp, f"{t.layout}: {_why_not(config, t)}") for t in outcome.tried]
+    if outcome.chosen and not is_pinned(config.spec):
         gpus = outcome.chosen.layout.tp * outcome.chosen.layout.pp
         sizes: dict[str | None, list[int]] = {}
         for tp in range(2, min(gpus, pool.gpus_per_node) + 1):
-            sizes.setdefault(tensor_split_fault(work, tp), []).append(tp)
+            sizes.setdefault(tensor_split_fault(config, tp), []).append(tp)
         reasons += [(it[0], f"TP {', '.join(map(str, it))}: {fault}") for fault, it in sizes.items() if fault]
     return (reason for _, reason in sorted(reasons))
 
 
-def warnings(work: Workload, trial: Trial) -> Iterator[str]:
-    found, layout, gpu = trial.estimate, trial.layout, work.gpu
-    if work.facts.doubt:
-        yield f"model: {work.facts.doubt}. Its memory figures may be off."
+def warnings(config: EngineConfig, trial: Trial) -> Iterator[str]:
+    found, layout, gpu = trial.estimate, trial.layout, config.gpu
+    if config.facts.doubt:
+        yield f"model: {config.facts.doubt}. Its memory figures may be off."
     if found.spare_gib < found.error_gib:
         side = "to spare" if found.fits else "too little"
         within = "within" if found.may_fit else "beyond"
         yield (
-            f"memory: a tight fit. For {_wanted(work)}, {layout} has {abs(found.spare_gib):.2f} GiB {side} "
+            f"memory: a tight fit. For {_wanted(config)}, {layout} has {abs(found.spare_gib):.2f} GiB {side} "
             f"on a GPU, {within} the planner's error of {found.error_gib:.2f} GiB. "
             "If it fails to start, lower maxModelLen."
         )
-    for what in work.options.uncounted:
+    for what in config.options.uncounted:
         yield f"extraArgs: the memory for {what} is not counted."
-    if work.spec.kv_cache_dtype not in KV_CACHE_BITS:
-        yield f"kvCacheDtype: {work.spec.kv_cache_dtype} is not modelled, so it is sized as auto."
+    if config.spec.kv_cache_dtype not in KV_CACHE_BITS:
+        yield f"kvCacheDtype: {config.spec.kv_cache_dtype} is not modelled, so it is sized as auto."
     if not gpu:
         return
-    if work.utilization == 1 and found.error_gib <= found.spare_gib < gpu.memory_gib * _UNPROVEN_SHARE:
+    if config.utilization == 1 and found.error_gib <= found.spare_gib < gpu.memory_gib * _UNPROVEN_SHARE:
         yield (
             f"memory: {layout} fits only if vLLM uses over {1 - _UNPROVEN_SHARE:.0%} of each GPU, as it does "
             f"from {releases.text(releases.MEASURED_CACHE)}. No real log has checked the planner there."
         )
     if layout.tp > layout.gpus_per_node:
         yield f"tensorParallelSize: {layout.tp} spans nodes, which is slow without InfiniBand or RoCE."
-    if work.quantization and work.quantization.fp8 and gpu.compute_capability < 8.9:
+    if config.quantization and config.quantization.fp8 and gpu.compute_capability < 8.9:
         yield f"model: {gpu.name} has no FP8 arithmetic, so the weights run through a slower 16-bit kernel."
     outside = start_up_bytes(gpu, layout.tp)
-    outside += 0 if graphs_in_budget(work) else graph_bytes(work, work.facts.layers // layout.pp)
-    left = gpu.memory_gib * (1 - work.utilization)
-    if work.spec.gpu_memory_utilization and not work.measures_cache and left < outside / GIB:
+    outside += 0 if graphs_in_budget(config) else graph_bytes(config, config.facts.layers // layout.pp)
+    left = gpu.memory_gib * (1 - config.utilization)
+    if config.spec.gpu_memory_utilization and not config.measures_cache and left < outside / GIB:
         yield (
-            f"gpuMemoryUtilization: {work.utilization:g} leaves {left:.1f} GiB, and vLLM takes about "
+            f"gpuMemoryUtilization: {config.utilization:g} leaves {left:.1f} GiB, and vLLM takes about "
             f"{outside / GIB:.1f} GiB outside its budget. It may run out of memory after starting."
         )
 
 
-def notes(work: Workload, pool: Pool, trial: Trial) -> Iterator[str]:
+def notes(config: EngineConfig, pool: NodePool, trial: Trial) -> Iterator[str]:
     gpus = trial.layout.tp * trial.layout.pp
-    if work.gpu and gpus > 1 and is_pinned(work.spec):
-        smallest = search(replace(work, spec=changed(work.spec, UNPINNED)), pool).chosen
+    if config.gpu and gpus > 1 and is_pinned(config.spec):
+        smallest = search(replace(config, spec=changed(config.spec, UNPINNED)), pool).chosen
         if smallest and smallest.estimate.fits and (fewer := smallest.layout.tp * smallest.layout.pp) < gpus:
             enough = "one GPU" if fewer == 1 else f"{fewer} GPUs ({smallest.layout})"
-            yield f"The pinned layout takes {gpus} GPUs; {enough} would do for {_wanted(work)}."
-    if work.gpu and work.spec.min_concurrency > work.sequences:
-        yield f"vLLM runs {work.sequences} requests at once unless maxNumSeqs is raised."
+            yield f"The pinned layout takes {gpus} GPUs; {enough} would do for {_wanted(config)}."
+    if config.gpu and config.spec.min_concurrency > config.sequences:
+        yield f"vLLM runs {config.sequences} requests at once unless maxNumSeqs is raised."
 
 
-def _wanted(work: Workload) -> str:
-    return f"{counted(work.spec.min_concurrency, 'request')} of {work.length:,} tokens"
+def _wanted(config: EngineConfig) -> str:
+    return f"{counted(config.spec.min_concurrency, 'request')} of {config.length:,} tokens"
 
 
-def _hardware(work: Workload, layout: Layout) -> str:
-    return f"{layout.tp * layout.pp} x {work.gpu.name}" if work.gpu else "CPUs"
+def _hardware(config: EngineConfig, layout: Layout) -> str:
+    return f"{layout.tp * layout.pp} x {config.gpu.name}" if config.gpu else "CPUs"
 
 
-def _why_not(work: Workload, trial: Trial) -> str:
+def _why_not(config: EngineConfig, trial: Trial) -> str:
     found, memory = trial.estimate, trial.estimate.memory
     holds = f"{memory.kv_cache_gib:.2f} GiB of KV cache ({memory.kv_cache_tokens:,} tokens)"
     needs = f"{found.needed_gib:.2f} GiB is needed"
-    if work.v0_engine and trial.layout.pp > 1:
+    if config.v0_engine and trial.layout.pp > 1:
         needs += ", as the V0 engine gives a request only one stage's share"
-    if not work.gpu:
+    if not config.gpu:
         return f"each process has {holds}, and {needs}"
-    budget = f"{work.gpu.memory_gib * work.utilization:.1f} GiB"
-    if memory.weights_gib >= work.gpu.memory_gib * work.utilization:
+    budget = f"{config.gpu.memory_gib * config.utilization:.1f} GiB"
+    if memory.weights_gib >= config.gpu.memory_gib * config.utilization:
         return f"the weights take {memory.weights_gib:.1f} GiB of a GPU's {budget}"
-    if (given := work.options.kv_cache_bytes) and not memory.kv_cache_gib:
+    if (given := config.options.kv_cache_bytes) and not memory.kv_cache_gib:
         asked = f"the {given / GIB:.1f} GiB of --kv-cache-memory-bytes"
         return f"the weights ({memory.weights_gib:.1f} GiB) leave no room on a GPU for {asked}"
     taken = f"weights ({memory.weights_gib:.1f} GiB) and overhead ({memory.overhead_gib:.1f} GiB)"

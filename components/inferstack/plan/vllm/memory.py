@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from inferstack.plan.values import Memory
 from inferstack.plan.vllm import releases
+from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.kv_cache import paging
 from inferstack.plan.vllm.overhead import FITTED, Calibration, kv_budget
 from inferstack.plan.vllm.weights import stage_weights
-from inferstack.plan.vllm.workload import Workload
 from inferstack.spec.scalars import GIB
 
 # How far a prediction can be off: a floor, and shares of the weights and of the overhead.
@@ -34,25 +34,25 @@ class Estimate:
         return self.spare_gib >= -self.error_gib
 
 
-def estimate(work: Workload, tp: int, pp: int, fitted: Calibration = FITTED) -> Estimate:
-    stages = work.stages(pp)
-    weights, pages, gpu = stage_weights(work, tp, stages), paging(work, tp, stages), work.gpu
+def estimate(config: EngineConfig, tp: int, pp: int, fitted: Calibration = FITTED) -> Estimate:
+    stages = config.stages(pp)
+    weights, pages, gpu = stage_weights(config, tp, stages), paging(config, tp, stages), config.gpu
     if gpu:
-        budgets = [kv_budget(work, gpu, tp, *pair, fitted) for pair in zip(stages, weights, strict=True)]
+        budgets = [kv_budget(config, gpu, tp, *pair, fitted) for pair in zip(stages, weights, strict=True)]
     else:
-        budgets = [work.options.kv_cache_bytes or work.spec.cpu_kv_cache_gib * GIB] * pp
-    if work.options.kv_cache_blocks:
+        budgets = [config.options.kv_cache_bytes or config.spec.cpu_kv_cache_gib * GIB] * pp
+    if config.options.kv_cache_blocks:
         budgets = [
-            min(b, work.options.kv_cache_blocks * size)
+            min(b, config.options.kv_cache_blocks * size)
             for b, size in zip(budgets, pages.block_bytes, strict=True)
         ]
     # Every stage gets as many blocks as the one with the fewest.
     tightest = min(range(pp), key=lambda stage: budgets[stage] / pages.block_bytes[stage])
     budget, block_bytes = budgets[tightest], pages.block_bytes[tightest]
     blocks = max(budget // block_bytes, 0)
-    needed = work.spec.min_concurrency * pages.blocks_per_request * block_bytes
+    needed = config.spec.min_concurrency * pages.blocks_per_request * block_bytes
     weights_gib, kv_gib = max(weights) / GIB, budget / GIB
-    overhead_gib = max(gpu.memory_gib * work.utilization - weights_gib - kv_gib, 0) if gpu else 0
+    overhead_gib = max(gpu.memory_gib * config.utilization - weights_gib - kv_gib, 0) if gpu else 0
     return Estimate(
         Memory(
             weights_gib=weights_gib,
@@ -63,12 +63,12 @@ def estimate(work: Workload, tp: int, pp: int, fitted: Calibration = FITTED) -> 
         ),
         needed_gib=needed / GIB,
         spare_gib=(budget - needed) / GIB,
-        error_gib=_error_gib(work, weights_gib, overhead_gib),
+        error_gib=_error_gib(config, weights_gib, overhead_gib),
     )
 
 
-def _error_gib(work: Workload, weights_gib: float, overhead_gib: float) -> float:
-    if not work.gpu or work.options.kv_cache_bytes or work.options.kv_cache_blocks:
+def _error_gib(config: EngineConfig, weights_gib: float, overhead_gib: float) -> float:
+    if not config.gpu or config.options.kv_cache_bytes or config.options.kv_cache_blocks:
         return 0  # the cache's size is given
-    share = _ERROR_OF_OVERHEAD if work.version >= releases.UNSORTED_SAMPLER else _ERROR_OF_OLD_OVERHEAD
+    share = _ERROR_OF_OVERHEAD if config.version >= releases.UNSORTED_SAMPLER else _ERROR_OF_OLD_OVERHEAD
     return _ERROR_GIB + _ERROR_OF_WEIGHTS * weights_gib + share * overhead_gib

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from inferstack.plan.vllm import releases
+from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.weights import uses_triton_mxfp4
-from inferstack.plan.vllm.workload import Workload
 from inferstack.spec.gpus import Gpu
 from inferstack.spec.scalars import GIB
 
@@ -42,38 +42,42 @@ _V0_LIBRARIES_GIB = 0.1
 _ATTENTION_WORKSPACE_GIB = 0.2
 
 
-def kv_budget(work: Workload, gpu: Gpu, tp: int, stage: range, weights: int, fitted: Calibration) -> int:
+def kv_budget(
+    config: EngineConfig, gpu: Gpu, tp: int, stage: range, weights: int, fitted: Calibration
+) -> int:
     """The bytes that vLLM gives the cache on a GPU of this stage. Below 0 where there are none."""
-    if given := work.options.kv_cache_bytes:
+    if given := config.options.kv_cache_bytes:
         # vLLM takes all of it unchecked, so there is no smaller cache to fall back to.
         spare = int(gpu.memory_gib * GIB - weights - start_up_bytes(gpu, tp)) - given
         return given if spare >= 0 else spare
-    peak = _peak(work, tp, stage, fitted)
-    resident = weights + _resident(work, gpu, tp, stage, fitted)
+    peak = _peak(config, tp, stage, fitted)
+    resident = weights + _resident(config, gpu, tp, stage, fitted)
     total = gpu.memory_gib * GIB
-    if graphs_in_budget(work):
-        resident += graph_bytes(work, len(stage), fitted)
-    if not work.measures_cache:
-        return int(total * work.utilization - resident - peak)
+    if graphs_in_budget(config):
+        resident += graph_bytes(config, len(stage), fitted)
+    if not config.measures_cache:
+        return int(total * config.utilization - resident - peak)
     resident += _ATTENTION_WORKSPACE_GIB * GIB
     margin = max((3 if gpu.amd else 1) * GIB, 0.75 * peak)
-    return int(min(total * work.utilization, total - start_up_bytes(gpu, tp) - margin) - resident - peak)
+    return int(min(total * config.utilization, total - start_up_bytes(gpu, tp) - margin) - resident - peak)
 
 
-def graphs_in_budget(work: Workload) -> bool:
-    if work.measures_cache or work.options.graphs_in_budget is None:
-        return work.version >= releases.GRAPHS_IN_BUDGET
-    return work.options.graphs_in_budget
+def graphs_in_budget(config: EngineConfig) -> bool:
+    if config.measures_cache or config.options.graphs_in_budget is None:
+        return config.version >= releases.GRAPHS_IN_BUDGET
+    return config.options.graphs_in_budget
 
 
-def graph_bytes(work: Workload, layers: int, fitted: Calibration = FITTED) -> float:
+def graph_bytes(config: EngineConfig, layers: int, fitted: Calibration = FITTED) -> float:
     """Each batch size gets a piecewise graph, and a whole one if decoding can reach it."""
-    if not work.options.graphs:
+    if not config.options.graphs:
         return 0
-    largest = min(work.options.largest_graph or min(2 * work.sequences, _LARGEST_GRAPH), work.batched_tokens)
-    captured = _graph_count(largest) + _graph_count(min(largest, work.sequences))
+    largest = min(
+        config.options.largest_graph or min(2 * config.sequences, _LARGEST_GRAPH), config.batched_tokens
+    )
+    captured = _graph_count(largest) + _graph_count(min(largest, config.sequences))
     full_set = fitted.graphs_gib + fitted.graphs_per_layer_gib * layers
-    full_set += fitted.graphs_for_experts_gib if work.facts.experts else 0
+    full_set += fitted.graphs_for_experts_gib if config.facts.experts else 0
     return full_set * GIB * captured / (2 * _graph_count(_LARGEST_GRAPH))
 
 
@@ -105,9 +109,9 @@ def _communicator_bytes(gpu: Gpu, tp: int) -> float:
     return 0 if tp == 1 else (0.9 if gpu.compute_capability == 8.0 else 0.1) * GIB
 
 
-def _tensor_parallel_bytes(work: Workload, gpu: Gpu, tp: int, fitted: Calibration) -> float:
+def _tensor_parallel_bytes(config: EngineConfig, gpu: Gpu, tp: int, fitted: Calibration) -> float:
     """vLLM opens two communicators. Newer releases open the first before they start counting."""
-    counts_both = work.version < releases.NCCL_START_OUTSIDE_BUDGET
+    counts_both = config.version < releases.NCCL_START_OUTSIDE_BUDGET
     if tp == 1 or not _has_nvswitch(gpu):
         return (2 if counts_both else 1) * _communicator_bytes(gpu, tp)
     if counts_both and tp <= 8:
@@ -115,75 +119,75 @@ def _tensor_parallel_bytes(work: Workload, gpu: Gpu, tp: int, fitted: Calibratio
     return fitted.nvswitch_gib * GIB + counts_both * _first_communicator_bytes(gpu, tp)
 
 
-def _resident(work: Workload, gpu: Gpu, tp: int, stage: range, fitted: Calibration) -> float:
+def _resident(config: EngineConfig, gpu: Gpu, tp: int, stage: range, fitted: Calibration) -> float:
     """What stays allocated between steps."""
-    total = (_V0_LIBRARIES_GIB if work.v0_engine else fitted.libraries_gib) * GIB
-    total += _tensor_parallel_bytes(work, gpu, tp, fitted)
-    if work.version < releases.CONTEXT_OUTSIDE_BUDGET and not work.v0_engine:
+    total = (_V0_LIBRARIES_GIB if config.v0_engine else fitted.libraries_gib) * GIB
+    total += _tensor_parallel_bytes(config, gpu, tp, fitted)
+    if config.version < releases.CONTEXT_OUTSIDE_BUDGET and not config.v0_engine:
         total += _context_bytes(gpu)
-    if work.version >= releases.BUFFERS_IN_BUDGET:
-        total += _hidden_states(work)
+    if config.version >= releases.BUFFERS_IN_BUDGET:
+        total += _hidden_states(config)
     if stage.start:
-        total += 2 * _hidden_states(work)  # the hidden states and residuals that it receives
-    if _keeps_expert_workspace(work):
-        total += _expert_workspace(work, tp)
+        total += 2 * _hidden_states(config)  # the hidden states and residuals that it receives
+    if _keeps_expert_workspace(config):
+        total += _expert_workspace(config, tp)
     return total
 
 
-def _peak(work: Workload, tp: int, stage: range, fitted: Calibration) -> float:
+def _peak(config: EngineConfig, tp: int, stage: range, fitted: Calibration) -> float:
     """The forward pass, the sampler and the image encoder run in turn, so only the largest counts."""
-    peak: float = _forward(work, tp)
-    if stage.stop == work.facts.layers:
-        peak = max(peak, _sampler(work) + _hidden_states(work))
-    vision = work.facts.vision
-    if vision and work.options.profiles_vision and stage.start == 0:
-        patches = max(work.batched_tokens, vision.largest_input_tokens) * vision.patches_per_token
-        encoder = patches * (2 * vision.mlp_width // tp + 4 * vision.hidden) * work.dtype_bytes
-        peak = max(peak + fitted.image_embeddings * _hidden_states(work), encoder)
+    peak: float = _forward(config, tp)
+    if stage.stop == config.facts.layers:
+        peak = max(peak, _sampler(config) + _hidden_states(config))
+    vision = config.facts.vision
+    if vision and config.options.profiles_vision and stage.start == 0:
+        patches = max(config.batched_tokens, vision.largest_input_tokens) * vision.patches_per_token
+        encoder = patches * (2 * vision.mlp_width // tp + 4 * vision.hidden) * config.dtype_bytes
+        peak = max(peak + fitted.image_embeddings * _hidden_states(config), encoder)
     return peak
 
 
-def _hidden_states(work: Workload) -> int:
-    return work.batched_tokens * work.facts.hidden * work.dtype_bytes
+def _hidden_states(config: EngineConfig) -> int:
+    return config.batched_tokens * config.facts.hidden * config.dtype_bytes
 
 
-def _forward(work: Workload, tp: int) -> int:
-    facts, experts = work.facts, work.facts.experts
+def _forward(config: EngineConfig, tp: int) -> int:
+    facts, experts = config.facts, config.facts.experts
     width = facts.mlp_width if not experts or experts.dense_layers else experts.shared_width
-    widest = work.batched_tokens * (3 if facts.gated_mlp else 2) * width // tp * work.dtype_bytes
-    if not _keeps_expert_workspace(work):
-        widest = max(widest, _expert_workspace(work, tp))
+    widest = config.batched_tokens * (3 if facts.gated_mlp else 2) * width // tp * config.dtype_bytes
+    if not _keeps_expert_workspace(config):
+        widest = max(widest, _expert_workspace(config, tp))
     if facts.latent:
-        tokens = min(max(8 * work.length, 64 * work.sequences), _MLA_CONTEXT_TOKENS)
+        tokens = min(max(8 * config.length, 64 * config.sequences), _MLA_CONTEXT_TOKENS)
         expanded = facts.heads // tp * (facts.head_size + facts.latent.value_size)
-        widest = max(widest, tokens * expanded * work.dtype_bytes)
-    return widest + 3 * _hidden_states(work)
+        widest = max(widest, tokens * expanded * config.dtype_bytes)
+    return widest + 3 * _hidden_states(config)
 
 
-def _keeps_expert_workspace(work: Workload) -> bool:
-    return work.version >= releases.KEPT_EXPERT_WORKSPACE and not uses_triton_mxfp4(work)
+def _keeps_expert_workspace(config: EngineConfig) -> bool:
+    return config.version >= releases.KEPT_EXPERT_WORKSPACE and not uses_triton_mxfp4(config)
 
 
-def _expert_workspace(work: Workload, tp: int) -> int:
-    experts, hidden = work.facts.experts, work.facts.hidden
+def _expert_workspace(config: EngineConfig, tp: int) -> int:
+    experts, hidden = config.facts.experts, config.facts.hidden
     if not experts:
         return 0
-    width = experts.width if work.spec.expert_parallel else experts.width // tp
+    width = experts.width if config.spec.expert_parallel else experts.width // tp
     # One buffer takes the gate's output and then the experts'; the other takes the activation.
-    activation = max(width, hidden) if work.version >= releases.KEPT_EXPERT_WORKSPACE else width
-    return work.batched_tokens * experts.active * (max(2 * width, hidden) + activation) * work.dtype_bytes
+    activation = max(width, hidden) if config.version >= releases.KEPT_EXPERT_WORKSPACE else width
+    return config.batched_tokens * experts.active * (max(2 * width, hidden) + activation) * config.dtype_bytes
 
 
-def _sampler(work: Workload) -> int:
+def _sampler(config: EngineConfig) -> int:
     """Every rank holds the logits of the whole vocabulary, so tensor parallelism does not shrink this."""
-    vocabulary, width = work.facts.vocabulary, work.dtype_bytes
-    logits = work.sequences * vocabulary
-    if work.version < releases.UNSORTED_SAMPLER:
+    vocabulary, width = config.facts.vocabulary, config.dtype_bytes
+    logits = config.sequences * vocabulary
+    if config.version < releases.UNSORTED_SAMPLER:
         return logits * (width + _SORTING_SAMPLER)
-    greedy_from = releases.GREEDY_PROFILE if work.facts.experts else releases.DENSE_GREEDY_PROFILE
-    if greedy_from <= work.version < releases.MEASURED_CACHE:
+    greedy_from = releases.GREEDY_PROFILE if config.facts.experts else releases.DENSE_GREEDY_PROFILE
+    if greedy_from <= config.version < releases.MEASURED_CACHE:
         return logits * width
-    top_k_scratch = min(work.sequences, _MULTIPROCESSORS) * vocabulary * 4
+    top_k_scratch = min(config.sequences, _MULTIPROCESSORS) * vocabulary * 4
     sampling = logits * (width + _UNSORTED_SAMPLER) + top_k_scratch
-    prompt_logprobs = min(work.batched_tokens, _PROMPT_LOGPROB_ROWS) * vocabulary * width
-    return max(sampling, prompt_logprobs) if work.measures_cache else sampling
+    prompt_logprobs = min(config.batched_tokens, _PROMPT_LOGPROB_ROWS) * vocabulary * width
+    return max(sampling, prompt_logprobs) if config.measures_cache else sampling

@@ -7,7 +7,7 @@ from functools import partial
 from inferstack.engines.conflicts import conflicts
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.engine import (
-    Engine,
+    EngineBuild,
     can_launch,
     choose_engine,
     choose_launcher,
@@ -20,6 +20,7 @@ from inferstack.plan.request import Request, Sizing
 from inferstack.plan.values import Topology, most_replicas
 from inferstack.plan.vllm import explain
 from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.fixes import FixFinder
 from inferstack.plan.vllm.memory import estimate
 from inferstack.plan.vllm.options import read_options
@@ -28,8 +29,8 @@ from inferstack.plan.vllm.search import (
     Outcome,
     Trial,
     is_pinned,
+    layout_on_nodes,
     pinned_layout,
-    place,
     search,
 )
 from inferstack.plan.vllm.support import (
@@ -40,12 +41,11 @@ from inferstack.plan.vllm.support import (
     spelling_problems,
     version_objections,
 )
-from inferstack.plan.vllm.workload import Workload
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
 
 
-def check_settings(spec: Deployment, engine: Engine, gpu: Gpu | None, path: str) -> Iterator[Problem]:
+def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path: str) -> Iterator[Problem]:
     """What is wrong whatever the model."""
     yield from image_problems(spec, engine, path)
     yield from spelling_problems(spec, path)
@@ -58,58 +58,60 @@ def size(request: Request) -> Sizing:
     facts = request.model.facts
     if not facts:
         return _unsized(request)
-    work = workload_for(request, facts, request.spec)
-    raised = list(objections(work))
-    outcome = Outcome(None, ()) if raised else _choose(request, work)
+    config = config_for(request, facts, request.spec)
+    raised = list(objections(config))
+    outcome = Outcome(None, ()) if raised else _choose(request, config)
     if not outcome.chosen:
-        raise Refusal(*_problems(request, work, raised))
+        raise Refusal(*_problems(request, config, raised))
     layout, guess = outcome.chosen.layout, quantization_of(request.model, request.spec)[1]
     return Sizing(
         _topology(request, layout),
         outcome.chosen.estimate.memory,
-        work.length,
+        config.length,
         (
             *vllm_warnings(request.spec, request.engine),
             *filter(None, [guess]),
-            *explain.warnings(work, outcome.chosen),
+            *explain.warnings(config, outcome.chosen),
         ),
-        tuple(explain.notes(work, request.pool, outcome.chosen)),
-        tuple(explain.rejections(work, request.pool, outcome)),
+        tuple(explain.notes(config, request.pool, outcome.chosen)),
+        tuple(explain.rejections(config, request.pool, outcome)),
     )
 
 
-def workload_for(request: Request, facts: ModelFacts, spec: Deployment) -> Workload:
+def config_for(request: Request, facts: ModelFacts, spec: Deployment) -> EngineConfig:
     quantization, _ = quantization_of(request.model, spec)
     options = read_options(spec, request.path)
-    return Workload(spec, options, facts, quantization, request.gpu, _engine_for(request, spec).key)
+    return EngineConfig(spec, options, facts, quantization, request.gpu, _engine_for(request, spec).key)
 
 
-def _engine_for(request: Request, spec: Deployment) -> Engine:
+def _engine_for(request: Request, spec: Deployment) -> EngineBuild:
     same = (spec.engine_version, spec.image) == (request.spec.engine_version, request.spec.image)
     return request.engine if same else choose_engine(spec, request.gpu)
 
 
-def _choose(request: Request, work: Workload) -> Outcome:
-    outcome, locked, spec = search(work, request.pool), request.locked, request.spec
+def _choose(request: Request, config: EngineConfig) -> Outcome:
+    outcome, locked, spec = search(config, request.pool), request.locked, request.spec
     if locked:
-        kept = place(locked.tensor_parallel_size, locked.pipeline_parallel_size, request.pool.gpus_per_node)
-    elif not outcome.chosen and work.facts.doubt and is_pinned(spec):
+        kept = layout_on_nodes(
+            locked.tensor_parallel_size, locked.pipeline_parallel_size, request.pool.gpus_per_node
+        )
+    elif not outcome.chosen and config.facts.doubt and is_pinned(spec):
         # Doubtful figures are no ground to overrule a pin.
         kept = pinned_layout(spec, request.pool)
     else:
         return outcome
-    if tensor_split_fault(work, kept.tp) or pipeline_split_fault(work, kept.pp):
+    if tensor_split_fault(config, kept.tp) or pipeline_split_fault(config, kept.pp):
         return outcome
     smaller = tuple(trial for trial in outcome.tried if trial.layout.tp * trial.layout.pp < kept.tp * kept.pp)
-    return Outcome(Trial(kept, estimate(work, kept.tp, kept.pp)), smaller)
+    return Outcome(Trial(kept, estimate(config, kept.tp, kept.pp)), smaller)
 
 
-def _problems(request: Request, work: Workload, raised: list[Objection]) -> Iterator[Problem]:
+def _problems(request: Request, config: EngineConfig, raised: list[Objection]) -> Iterator[Problem]:
     path, spec = request.path, request.spec
     lifting = {key: value for objection in raised for key, value in objection.change.items()}
     found = [(f"{path}.{it.key}", it.message) for it in raised if it.change]
     yield from (Problem(f"{path}.{it.key}", it.message, it.advice) for it in raised if not it.change)
-    lifted = workload_for(request, work.facts, changed(spec, lifting))
+    lifted = config_for(request, config.facts, changed(spec, lifting))
     faults = list(explain.pin_faults(lifted, path))
     if any(not it.change for it in raised):
         yield from (Problem(*pair, alternatives([describe(spec, lifting)])) for pair in found)
@@ -118,10 +120,10 @@ def _problems(request: Request, work: Workload, raised: list[Objection]) -> Iter
     if not faults and not (outcome := search(lifted, request.pool)).chosen:
         faults = [explain.shortfall(lifted, request.pool, outcome, path)]
     finder = FixFinder(
-        work,
+        config,
         request.pool,
         most_replicas(spec),
-        partial(workload_for, request, work.facts),
+        partial(config_for, request, config.facts),
         lambda other, nodes: can_launch(other, _engine_for(request, other), nodes, request.gpu),
     )
     fix = finder.text(lifting) if request.seeks_fixes else "Mend the other deployments to see what works."

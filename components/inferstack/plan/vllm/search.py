@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inferstack.plan.pool import Demand, Pool
+from inferstack.plan.node_pool import Demand, NodePool
 from inferstack.plan.remedies import Change
 from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.memory import Estimate, estimate
-from inferstack.plan.vllm.workload import Workload
 from inferstack.spec.deployment import Deployment
 
 MOST_NODES = 64
@@ -40,7 +40,7 @@ class Outcome:
     """The layouts that lost, smallest first."""
 
 
-def place(tp: int, pp: int, node_size: int) -> Layout:
+def layout_on_nodes(tp: int, pp: int, node_size: int) -> Layout:
     """The fewest equal nodes that keep each tensor-parallel group together, or cut it evenly."""
     if not node_size:
         return Layout(tp, pp, pp, 0)
@@ -53,15 +53,17 @@ def is_pinned(spec: Deployment) -> bool:
     return bool(spec.tensor_parallel_size or spec.pipeline_parallel_size)
 
 
-def pinned_layout(spec: Deployment, pool: Pool) -> Layout:
+def pinned_layout(spec: Deployment, pool: NodePool) -> Layout:
     """The pins as they stand, with 1 for a missing one."""
-    return place(spec.tensor_parallel_size or 1, spec.pipeline_parallel_size or 1, pool.gpus_per_node)
+    return layout_on_nodes(
+        spec.tensor_parallel_size or 1, spec.pipeline_parallel_size or 1, pool.gpus_per_node
+    )
 
 
-def search(work: Workload, pool: Pool) -> Outcome:
+def search(config: EngineConfig, pool: NodePool) -> Outcome:
     tried: list[Trial] = []
-    for layout in _candidates(work, pool):
-        trial = Trial(layout, estimate(work, layout.tp, layout.pp))
+    for layout in _candidates(config, pool):
+        trial = Trial(layout, estimate(config, layout.tp, layout.pp))
         if trial.estimate.fits:
             return Outcome(trial, tuple(tried))
         tried.append(trial)
@@ -70,48 +72,49 @@ def search(work: Workload, pool: Pool) -> Outcome:
     return Outcome(best, tuple(trial for trial in tried if trial is not best))
 
 
-def _candidates(work: Workload, pool: Pool) -> Iterator[Layout]:
+def _candidates(config: EngineConfig, pool: NodePool) -> Iterator[Layout]:
     size, most_nodes = pool.gpus_per_node, pool.nodes or MOST_NODES
-    pinned_tp = work.spec.tensor_parallel_size
-    pinned_pp = work.spec.pipeline_parallel_size or len(work.options.stage_layers)
+    pinned_tp = config.spec.tensor_parallel_size
+    pinned_pp = config.spec.pipeline_parallel_size or len(config.options.stage_layers)
     if not size or (pinned_tp and pinned_pp):
-        layouts = iter([place(pinned_tp or 1, pinned_pp or 1, size)])
+        layouts = iter([layout_on_nodes(pinned_tp or 1, pinned_pp or 1, size)])
     elif pinned_tp or pinned_pp:
-        layouts = _around_a_pin(work, size, pinned_tp, pinned_pp)
+        layouts = _around_a_pin(config, size, pinned_tp, pinned_pp)
     else:
-        layouts = _unpinned(work, size, min(most_nodes, MOST_NODES), last_resort=pool.nodes is not None)
+        layouts = _unpinned(config, size, min(most_nodes, MOST_NODES), last_resort=pool.nodes is not None)
     for layout in layouts:
-        splits = not tensor_split_fault(work, layout.tp) and not pipeline_split_fault(work, layout.pp)
+        splits = not tensor_split_fault(config, layout.tp) and not pipeline_split_fault(config, layout.pp)
         if splits and (
             not size or layout.nodes <= most_nodes or (pinned_tp and pinned_pp and not pool.nodes)
         ):
             yield layout
 
 
-def _unpinned(work: Workload, size: int, most_nodes: int, last_resort: bool) -> Iterator[Layout]:
+def _unpinned(config: EngineConfig, size: int, most_nodes: int, last_resort: bool) -> Iterator[Layout]:
     """TP inside a node and PP across. A node gets several stages only where TP cannot use its GPUs."""
-    valid = [tp for tp in range(1, size + 1) if not tensor_split_fault(work, tp)]
+    valid = [tp for tp in range(1, size + 1) if not tensor_split_fault(config, tp)]
     if not valid:
         return
-    yield from (place(tp, 1, size) for tp in valid)
+    yield from (layout_on_nodes(tp, 1, size) for tp in valid)
     counts = [*range(valid[-1] + 1, size + 1), *range(2 * size, most_nodes * size + 1, size)]
     for gpus in counts:
         if even := [tp for tp in valid if min(gpus, size) % tp == 0]:
-            yield place(even[-1], gpus // even[-1], size)
+            yield layout_on_nodes(even[-1], gpus // even[-1], size)
     if last_resort:
         # TP does not shrink a cache with few KV heads, so more stages can fit where it did not.
         for gpus in range(size, most_nodes * size + 1, size):
             yield from (
-                place(tp, gpus // tp, size) for tp in reversed([t for t in valid if size % t == 0][:-1])
+                layout_on_nodes(tp, gpus // tp, size)
+                for tp in reversed([t for t in valid if size % t == 0][:-1])
             )
 
 
-def _around_a_pin(work: Workload, size: int, tp: int | None, pp: int) -> Iterator[Layout]:
+def _around_a_pin(config: EngineConfig, size: int, tp: int | None, pp: int) -> Iterator[Layout]:
     if tp:
-        layouts = [place(tp, stages, size) for stages in range(1, work.facts.layers + 1)]
+        layouts = [layout_on_nodes(tp, stages, size) for stages in range(1, config.facts.layers + 1)]
     else:
-        sizes = [*range(1, size + 1), *range(2 * size, min(work.facts.heads, MOST_NODES * size) + 1, size)]
-        layouts = [place(ranks, pp, size) for ranks in sizes]
+        sizes = [*range(1, size + 1), *range(2 * size, min(config.facts.heads, MOST_NODES * size) + 1, size)]
+        layouts = [layout_on_nodes(ranks, pp, size) for ranks in sizes]
     # Across nodes, those that take them whole come first.
     return iter(
         sorted(layouts, key=lambda it: (it.nodes, it.nodes > 1 and it.gpus_per_node < size, it.tp * it.pp))

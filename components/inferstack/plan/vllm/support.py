@@ -10,11 +10,11 @@ from inferstack.errors import Problem
 from inferstack.plan.dtypes import dtype_name
 from inferstack.plan.models.architectures import FLOAT16_UNSTABLE
 from inferstack.plan.models.facts import Quantization
-from inferstack.plan.models.library import Model
+from inferstack.plan.models.finder import Model
 from inferstack.plan.models.quantization import BLOCK_FP8, FP8, INT8, scheme_named
 from inferstack.plan.vllm import releases
+from inferstack.plan.vllm.engine_config import DTYPES, KV_CACHE_BITS, EngineConfig
 from inferstack.plan.vllm.options import Options
-from inferstack.plan.vllm.workload import DTYPES, KV_CACHE_BITS, Workload
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
@@ -90,19 +90,19 @@ def quantization_of(model: Model, spec: Deployment) -> tuple[Quantization | None
     return usual, f"quantization: the config describes none, so {method} is taken to be {usual.bits}-bit."
 
 
-def objections(work: Workload) -> Iterator[Objection]:
-    spec, facts, options = work.spec, work.facts, work.options
-    yield from _length_objections(work)
+def objections(config: EngineConfig) -> Iterator[Objection]:
+    spec, facts, options = config.spec, config.facts, config.options
+    yield from _length_objections(config)
     if spec.expert_parallel and not facts.experts:
         yield Objection("expertParallel", "needs a model with experts.", {"expert_parallel": None})
     if options.stage_layers and sum(options.stage_layers) != facts.layers:
         message = f"adds up to {sum(options.stage_layers)}, and the model has {facts.layers} layers."
         yield Objection("env.VLLM_PP_LAYER_PARTITION", message, advice="Correct it or remove it.")
     yield from setting_objections(spec, options)
-    yield from version_objections(spec, work.version, work.gpu)
-    yield from _dtype_objections(work)
-    yield from _method_objections(work)
-    yield from _kernel_objections(work)
+    yield from version_objections(spec, config.version, config.gpu)
+    yield from _dtype_objections(config)
+    yield from _method_objections(config)
+    yield from _kernel_objections(config)
 
 
 def setting_objections(spec: Deployment, options: Options) -> Iterator[Objection]:
@@ -142,15 +142,19 @@ def version_objections(spec: Deployment, version: tuple[int, ...], gpu: Gpu | No
         yield Objection("engineVersion", message, {"engine_version": releases.text(releases.LAST_FOR_VOLTA)})
 
 
-def _length_objections(work: Workload) -> Iterator[Objection]:
-    options, limit = work.options, work.context_limit
-    if work.length <= limit or options.lifts_context_limit or (options.adds_yarn and work.yarn_raises_limit):
+def _length_objections(config: EngineConfig) -> Iterator[Objection]:
+    options, limit = config.options, config.context_limit
+    if (
+        config.length <= limit
+        or options.lifts_context_limit
+        or (options.adds_yarn and config.yarn_raises_limit)
+    ):
         return
-    message = f"{work.length} is over the model's limit of {limit} tokens."
-    if options.adds_yarn or work.length <= work.facts.context_limit:
+    message = f"{config.length} is over the model's limit of {limit} tokens."
+    if options.adds_yarn or config.length <= config.facts.context_limit:
         message += (
             f" From vLLM {releases.text(releases.UNSCALED_YARN_LIMIT)}, YaRN raises it only with"
-            f' "max_position_embeddings": {work.length} in --hf-overrides.'
+            f' "max_position_embeddings": {config.length} in --hf-overrides.'
         )
     yield Objection("maxModelLen", message, {"max_model_len": limit})
 
@@ -159,28 +163,30 @@ def _is_method(method: str) -> bool:
     return method in _AT_LOAD or scheme_named(method, "") is not None
 
 
-def _dtype_objections(work: Workload) -> Iterator[Objection]:
-    asked, gpu = work.spec.dtype, work.gpu
-    unstable = work.facts.architecture in FLOAT16_UNSTABLE and work.version >= releases.FLOAT16_CHECKED
+def _dtype_objections(config: EngineConfig) -> Iterator[Objection]:
+    asked, gpu = config.spec.dtype, config.gpu
+    unstable = config.facts.architecture in FLOAT16_UNSTABLE and config.version >= releases.FLOAT16_CHECKED
     inherited = (
-        asked == "auto" and work.facts.dtype == "bfloat16" and work.version < releases.FLOAT16_FALLBACK
+        asked == "auto" and config.facts.dtype == "bfloat16" and config.version < releases.FLOAT16_FALLBACK
     )
-    if gpu and not work.has_bfloat16 and (asked == "bfloat16" or inherited):
+    if gpu and not config.has_bfloat16 and (asked == "bfloat16" or inherited):
         message = f"bfloat16 needs compute capability 8.0, and {gpu.name} has {gpu.compute_capability}."
         yield Objection("dtype", message, {"dtype": "float32" if unstable else "float16"})
-    elif unstable and work.dtype == "float16":
-        message = f"vLLM refuses float16 for {work.facts.architecture}, which overflows in it."
-        yield Objection("dtype", message, {"dtype": "bfloat16" if work.has_bfloat16 else "float32"})
-    cache = work.spec.kv_cache_dtype
-    if cache in DTYPES and cache != work.dtype:
-        yield Objection("kvCacheDtype", f"{cache} is not the model's {work.dtype}.", {"kv_cache_dtype": None})
+    elif unstable and config.dtype == "float16":
+        message = f"vLLM refuses float16 for {config.facts.architecture}, which overflows in it."
+        yield Objection("dtype", message, {"dtype": "bfloat16" if config.has_bfloat16 else "float32"})
+    cache = config.spec.kv_cache_dtype
+    if cache in DTYPES and cache != config.dtype:
+        yield Objection(
+            "kvCacheDtype", f"{cache} is not the model's {config.dtype}.", {"kv_cache_dtype": None}
+        )
 
 
-def _method_objections(work: Workload) -> Iterator[Objection]:
-    method, stored = work.spec.quantization, work.facts.quantization
+def _method_objections(config: EngineConfig) -> Iterator[Objection]:
+    method, stored = config.spec.quantization, config.facts.quantization
     if not method or not _is_method(method):
         return
-    if not work.quantization:
+    if not config.quantization:
         message = f"{method} works only on a checkpoint in that format, and this one is not quantized."
         yield Objection("quantization", message, {"quantization": None})
     elif stored and method not in _ANY_CHECKPOINT and not _same_format(stored.method, method):
@@ -193,12 +199,12 @@ def _same_format(stored: str, asked: str) -> bool:
     return stored in asked or stored.startswith((asked, "auto-round"))
 
 
-def _kernel_objections(work: Workload) -> Iterator[Objection]:
-    scheme, gpu = work.quantization, work.gpu
+def _kernel_objections(config: EngineConfig) -> Iterator[Objection]:
+    scheme, gpu = config.quantization, config.gpu
     if not scheme or not gpu:
         return
     needed, newest_needs = (
-        _capability_for(scheme, work.version),
+        _capability_for(scheme, config.version),
         _capability_for(scheme, releases.NEWEST_READ),
     )
     if gpu.compute_capability >= needed:
@@ -210,7 +216,7 @@ def _kernel_objections(work: Workload) -> Iterator[Objection]:
         yield Objection(
             "engineVersion", f"{message} on this vLLM, {has}", {"engine_version": None, "image": None}
         )
-    elif not work.facts.quantization:
+    elif not config.facts.quantization:
         yield Objection("quantization", f"{message}, {has}", {"quantization": None})
     else:
         yield Objection(

@@ -19,7 +19,7 @@ class Demand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pool:
+class NodePool:
     path: str
     gpus_per_node: int
     """0 where there are no GPUs. Such a pool has no limit."""

@@ -30,8 +30,8 @@ from inferstack.spec.kubernetes import KubernetesTarget
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Shared objects are named after the target, so that two pools can share a namespace."""
+class Footprint:
+    """What a target occupies in its cluster. Shared objects bear its name, so two can share a namespace."""
 
     plan: StackPlan
     name: str
@@ -92,7 +92,7 @@ class Layout:
         """The edge's pods, as NetworkPolicy peers."""
         if not isinstance(self.plan.spec.targets[self.plan.edge_target], KubernetesTarget):
             return []
-        edge = Layout(self.plan, self.plan.edge_target, self.stack)
+        edge = Footprint(self.plan, self.plan.edge_target, self.stack)
         return [peer(edge.namespace, edge_selector(edge.edge_name))]
 
     @property
@@ -109,22 +109,24 @@ class Layout:
         return cache.weights_of(plan, self.claim_name)
 
     @property
-    def neighbours(self) -> list["Layout"]:
+    def neighbours(self) -> list["Footprint"]:
         """The targets that share this namespace, this one included, by name."""
         names = sorted(n for n, t in self.plan.spec.targets.items() if isinstance(t, KubernetesTarget))
         here = (self.target.context, self.namespace)
-        layouts = [Layout(self.plan, name, self.stack) for name in names]
-        return [layout for layout in layouts if (layout.target.context, layout.namespace) == here]
+        footprints = [Footprint(self.plan, name, self.stack) for name in names]
+        return [
+            footprint for footprint in footprints if (footprint.target.context, footprint.namespace) == here
+        ]
 
     def namespace_object(self) -> Manifest:
-        targets = [layout.target for layout in self.neighbours]
+        targets = [footprint.target for footprint in self.neighbours]
         return namespace_object(Scope.of_stack(self.namespace, self.stack), targets)
 
     def quota_objects(self, directory: Path) -> list[Manifest]:
         """The namespace's ResourceQuotas, if the project's quotas ask for them. Its first target has them."""
         if self.neighbours[0].name != self.name:
             return []
-        gpus = [resolve_gpu(layout.target.gpu) for layout in self.neighbours]
+        gpus = [resolve_gpu(footprint.target.gpu) for footprint in self.neighbours]
         resources = sorted({gpu.resource_name for gpu in gpus if gpu})
         quotas = [resource_quota(directory, self.stack, self.namespace, name) for name in resources]
         return [

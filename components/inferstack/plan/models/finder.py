@@ -15,7 +15,7 @@ from inferstack.plan.models.catalogue import ENTRIES, Entry, find_by_folder_name
 from inferstack.plan.models.config_json import facts_from_config
 from inferstack.plan.models.facts import ModelFacts, Unsizable
 from inferstack.plan.models.ollama_tags import find_tag
-from inferstack.plan.models.reference import model_reference
+from inferstack.plan.models.source import model_reference
 from inferstack.plan.models.tensors import checkpoint_bytes, parameter_count, safetensors_bytes
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
@@ -50,8 +50,8 @@ def is_commit(revision: str | None) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
 
 
-class Library:
-    """Looks each model up once, however many deployments serve it."""
+class ModelFinder:
+    """Finds models. It looks each up once, however many deployments serve it."""
 
     def __init__(self, directory: Path, locked: Mapping[str, LockedModel], token: str | None = None) -> None:
         self._directory = directory

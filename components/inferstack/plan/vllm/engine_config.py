@@ -31,7 +31,7 @@ _V0_CHUNKS_ABOVE = 32768
 
 
 @dataclass(frozen=True)
-class Workload:
+class EngineConfig:
     spec: Deployment
     options: Options
     facts: ModelFacts
