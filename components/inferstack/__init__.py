@@ -7,7 +7,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from inferstack.checks.planning import plan_file as plan_file
+    from inferstack.checks.planning import plan_stack as plan_stack
     from inferstack.edge.component import HaproxyEdge as HaproxyEdge
+    from inferstack.edge.hosting import Serving as Serving
     from inferstack.errors import Failure as Failure
     from inferstack.errors import Problem as Problem
     from inferstack.errors import Refusal as Refusal
@@ -23,12 +26,9 @@ if TYPE_CHECKING:
     from inferstack.kubernetes.model_cache import ModelCache as ModelCache
     from inferstack.kubernetes.security_profile import SecurityProfile as SecurityProfile
     from inferstack.plan.planner import plan_deployment as plan_deployment
-    from inferstack.plan.planner import plan_file as plan_file
-    from inferstack.plan.planner import plan_stack as plan_stack
     from inferstack.plan.values import DeploymentPlan as DeploymentPlan
     from inferstack.plan.values import StackPlan as StackPlan
     from inferstack.plan.values import Topology as Topology
-    from inferstack.resources.target import Serving as Serving
     from inferstack.runai.asset_resources import RunaiDataSource as RunaiDataSource
     from inferstack.runai.component import RunaiWorkload as RunaiWorkload
     from inferstack.spec.base import parse as parse
@@ -55,7 +55,9 @@ if TYPE_CHECKING:
     from inferstack.stack import InferenceStack as InferenceStack
 
 _EXPORTS = {
+    "checks.planning": ("plan_file", "plan_stack"),
     "edge.component": ("HaproxyEdge",),
+    "edge.hosting": ("Serving",),
     "errors": ("Failure", "Problem", "Refusal"),
     "hosts.edge": ("HostEdge",),
     "hosts.group": ("HostGroup",),
@@ -68,9 +70,8 @@ _EXPORTS = {
     "kubernetes.manifests.pods": ("Weights",),
     "kubernetes.model_cache": ("ModelCache",),
     "kubernetes.security_profile": ("SecurityProfile",),
-    "plan.planner": ("plan_deployment", "plan_file", "plan_stack"),
+    "plan.planner": ("plan_deployment",),
     "plan.values": ("DeploymentPlan", "StackPlan", "Topology"),
-    "resources.target": ("Serving",),
     "runai.asset_resources": ("RunaiDataSource",),
     "runai.component": ("RunaiWorkload",),
     "spec.base": ("parse",),

@@ -1,24 +1,12 @@
-"""The table of target kinds. Adding one is a line here, a model in `spec`, and a package with:
+"""What each kind of target can do, as far as the planner and the edge need to know."""
 
-rules       check(plan: StackPlan, target: str) -> Findings               pure
-render      render(plan: StackPlan, target: str, stack: str) -> objects   pure; where `Kind.kubernetes`
-            backends(the same) -> what the edge is told                   pure; where `Kind.behind_edge`
-target      connect(name: str, context: Context) -> Target                registers resources
-local       prepare(stack: Stack, target: str, engines: bool) -> providers; only where `Kind.runs_locally`
-operations  connect(name: str, workspace: Workspace) -> Operations             doctor, status, logs, restart
-"""
-
-import importlib
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Literal
 
 from inferstack.errors import Problem
 
 
 @dataclass(frozen=True)
 class Kind:
-    package: str
     kubernetes: bool = False
     """Whether it makes Kubernetes objects, and so renders and needs that provider."""
     surges: bool = False
@@ -26,12 +14,6 @@ class Kind:
     engines: tuple[str, ...] = ("vllm",)
     behind_edge: bool = True
     """Whether its deployments are served through the edge, and it can run one."""
-    runs_locally: bool = False
-    """Whether it may need programs on the machine where Pulumi runs."""
-
-    def load(self, part: Literal["rules", "render", "target", "local", "operations"]) -> ModuleType:
-        # On demand, so that planning never imports a Pulumi SDK.
-        return importlib.import_module(f"{self.package}.{part}")
 
 
 @dataclass(frozen=True)
@@ -45,8 +27,8 @@ class Findings:
 
 
 KINDS = {
-    "lws": Kind("inferstack.kubernetes.lws", kubernetes=True, surges=True),
-    "kserve": Kind("inferstack.kubernetes.kserve", kubernetes=True, surges=True),
-    "runai": Kind("inferstack.runai", behind_edge=False),
-    "hosts": Kind("inferstack.hosts", engines=("vllm", "ollama"), runs_locally=True),
+    "lws": Kind(kubernetes=True, surges=True),
+    "kserve": Kind(kubernetes=True, surges=True),
+    "runai": Kind(behind_edge=False),
+    "hosts": Kind(engines=("vllm", "ollama")),
 }

@@ -9,17 +9,19 @@ from pulumi.runtime import config as runtime_config
 from pulumi.runtime.settings import get_root_directory
 from pulumi.runtime.sync_await import _sync_await
 
+from inferstack.checks.planning import plan_stack
+from inferstack.checks.quotas import check_plan
+from inferstack.checks.summary import summarize
+from inferstack.connecting import connect_target
 from inferstack.edge.component import HaproxyEdge
+from inferstack.edge.hosting import Serving
 from inferstack.hosts.references import with_referenced_hosts
-from inferstack.kinds import KINDS
-from inferstack.plan.planner import plan_stack
 from inferstack.plan.values import DeploymentPlan, StackPlan
-from inferstack.precheck import check_plan
 from inferstack.resources.dynamic import whole_numbers
-from inferstack.resources.target import Context, Serving, Target, as_run_error, configured_secret
-from inferstack.review.summary import summarize
+from inferstack.resources.program import as_run_error, configured_secret
 from inferstack.spec.hosts import StackOutput
 from inferstack.spec.load import stack_from_config
+from inferstack.target import Context, Target
 
 
 class InferenceStack(pulumi.ComponentResource):
@@ -68,8 +70,7 @@ class InferenceStack(pulumi.ComponentResource):
 
     def _target(self, name: str) -> Target:
         if name not in self._targets:
-            kind = KINDS[self._context.plan.spec.targets[name].kind]
-            self._targets[name] = kind.load("target").connect(name, self._context)
+            self._targets[name] = connect_target(name, self._context)
         return self._targets[name]
 
     def _serve(self, plan: DeploymentPlan) -> Serving:
@@ -88,14 +89,13 @@ class InferenceStack(pulumi.ComponentResource):
 
     def _endpoints(self, servings: dict[str, Serving]) -> dict[str, Any]:
         plan = self._context.plan
-        behind_edge = [serving for serving in servings.values() if serving.backend]
         outputs: dict[str, Any] = {}
         through_edge: dict[str, Any] = {}
-        if behind_edge:
+        if plan.uses_edge:
             edge = HaproxyEdge(
                 "edge",
                 edge=plan.spec.edge,
-                servings=behind_edge,
+                servings=[serving for serving in servings.values() if serving.backend],
                 host=self._target(plan.edge_target).edge_host(),
                 api_key=configured_secret("apiKey"),
                 api_keys=configured_secret("apiKeys"),

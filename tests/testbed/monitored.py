@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import yaml
 
+from inferstack.checks.planning import plan_stack
 from inferstack.cli.render import stack_objects
-from inferstack.plan.planner import plan_stack
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
 from inferstack.toolchain.programs import find_program
@@ -27,7 +27,7 @@ def monitored_objects(monitoring=True, kind="lws", **deployment):
     target = {"kind": kind, "gpu": "H100-80GB", "gpusPerNode": 8, "monitoring": monitoring}
     chat = {"model": "meta-llama/Llama-3.1-405B-Instruct", "replicas": 2, "startupTimeoutSeconds": 600}
     stack = parse(Stack, {"targets": {"pool": target}, "deployments": {"chat": chat | deployment}})
-    return stack_objects(plan_stack(stack, ROOT, "prod"), "prod", ROOT)
+    return stack_objects(plan_stack(stack, ROOT, "prod"), ROOT)
 
 
 def of_kind(objects, kind):

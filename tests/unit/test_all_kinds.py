@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from inferstack.checks.planning import plan_stack
+from inferstack.cli.render import stack_objects
 from inferstack.hosts.description import StackHosts, describe_all
 from inferstack.hosts.placement import place
 from inferstack.kinds import KINDS
-from inferstack.plan.planner import plan_stack
 from inferstack.runai.request import inference_spec
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
@@ -18,7 +19,7 @@ HOSTS = {"hosts": [f"10.0.0.{number}" for number in range(1, 5)]}
 
 
 def rendered(plan, kind):
-    objects = KINDS[plan.spec.targets["pool"].kind].load("render").render(plan, "pool", "test")
+    objects = stack_objects(plan, ROOT)
     return [each["spec"] for each in objects if each["kind"] == kind]
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from inferstack.plan.planner import plan_file
+from inferstack.checks.planning import plan_file
 from tests.testbed.needs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.md")]

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 
 from inferstack.cli.arguments import add_stack_argument
-from inferstack.cli.workspace import open_workspace, operations
+from inferstack.cli.workspace import open_workspace
+from inferstack.connecting import connect_operations
 from inferstack.errors import Failure
 from inferstack.operations import Check, Workspace
 
@@ -31,6 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _checks(workspace: Workspace, target: str) -> Iterator[Check]:
     try:
-        yield from operations(workspace, target).doctor()
+        yield from connect_operations(target, workspace).doctor()
     except Failure as error:
         yield Check("access", False, str(error), "Mend that, then run doctor again for the remaining checks.")

@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
+from inferstack.checks.locking import lock_stack
 from inferstack.cli.arguments import add_stack_argument
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.lock import Lock, lock_path, read_lock, write_lock
-from inferstack.plan.locking import lock_stack
 from inferstack.spec.load import load_stack, stack_name_of
 
 

@@ -3,7 +3,8 @@
 import argparse
 
 from inferstack.cli.arguments import add_deployment_arguments
-from inferstack.cli.workspace import chosen_deployment, open_workspace, operations, require_within
+from inferstack.cli.workspace import chosen_deployment, open_workspace, require_within
+from inferstack.connecting import connect_operations
 from inferstack.verify.explain import advice
 
 
@@ -19,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     plan = chosen_deployment(workspace, arguments.deployment)
     require_within("--replica", arguments.replica, plan.max_replicas)
     require_within("--rank", arguments.rank, plan.topology.nodes)
-    connected = operations(workspace, plan.target_name)
+    connected = connect_operations(plan.target_name, workspace)
     log = connected.logs(plan, arguments.replica, arguments.rank, max(1, arguments.lines))
     print("\n".join([log.rstrip("\n"), *(f"inferstack: {meaning}" for meaning in advice(log))]))
     return 0

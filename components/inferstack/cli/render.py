@@ -3,17 +3,28 @@
 import argparse
 import re
 import sys
+from collections.abc import Container
 from pathlib import Path
 
 import yaml
 
+from inferstack.checks.planning import plan_file
 from inferstack.cli.arguments import add_stack_argument
+from inferstack.edge.secret_files import with_given_certificate
+from inferstack.edge.values import Backend
+from inferstack.hosts import render as hosts
 from inferstack.kinds import KINDS
+from inferstack.kubernetes.kserve.objects import service_objects
+from inferstack.kubernetes.lws.objects import group_objects
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
-from inferstack.plan.planner import plan_file
 from inferstack.plan.values import StackPlan
+from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.load import stack_name_of
+from inferstack.spec.stack import SECRET_KEYS, ambient_secret
+from inferstack.toolchain.state import StackState
+
+_ENGINE_RENDERERS = {"lws": group_objects, "kserve": service_objects}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    plan = plan_file(arguments.file)
-    objects = stack_objects(plan, stack_name_of(arguments.file) or arguments.file.stem, arguments.file.parent)
+    file: Path = arguments.file
+    plan, state = plan_file(file), StackState(file.parent, stack_name_of(file))
+    secrets = [key for key in SECRET_KEYS if state.sets(f"inferstack:{key}") or ambient_secret(key)]
+    objects = stack_objects(plan, file.parent, secrets)
     for name, target in plan.spec.targets.items():
         if not KINDS[target.kind].kubernetes:
             print(f"{name} is a {target.kind} target, so it has no objects of its own.", file=sys.stderr)
@@ -30,21 +43,24 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def stack_objects(plan: StackPlan, stack: str, directory: Path) -> list[Manifest]:
-    kinds = {name: KINDS[target.kind] for name, target in plan.spec.targets.items()}
-    renderers = {name: kind.load("render") for name, kind in kinds.items() if kind.kubernetes}
+def stack_objects(plan: StackPlan, directory: Path, secrets: Container[str] = ()) -> list[Manifest]:
+    """What `up` would apply. `secrets` names those of `SECRET_KEYS` that are set."""
     objects: list[Manifest] = []
-    for name, renderer in renderers.items():
-        namespace, *others = renderer.render(plan, name, stack)
-        # Targets may share a namespace.
-        objects += [namespace] if namespace not in objects else []
-        objects += [*Footprint(plan, name, stack).quota_objects(directory), *others]
-    if plan.edge_target in renderers:
-        behind = [name for name, kind in kinds.items() if kind.behind_edge]
-        backends = [
-            each for name in behind for each in kinds[name].load("render").backends(plan, name, stack)
-        ]
-        objects += Footprint(plan, plan.edge_target, stack).edge_objects(backends)
+    backends: list[Backend] = []
+    edge_target = plan.edge_target if plan.uses_edge else None
+    for name, target in plan.spec.targets.items():
+        if isinstance(target, HostsTarget):
+            backends += hosts.backends(plan, name, plan.name)
+        elif target.kind in _ENGINE_RENDERERS and (plan.on_target(name) or name == edge_target):
+            footprint = Footprint(plan, name, plan.name)
+            namespace, *others = footprint.objects(
+                _ENGINE_RENDERERS[target.kind], directory, "hfToken" in secrets
+            )
+            objects += others if namespace in objects else [namespace, *others]  # targets may share one
+            backends += footprint.backends
+    if edge_target and KINDS[plan.spec.targets[edge_target].kind].kubernetes:
+        edge = with_given_certificate(plan.spec.edge, "tlsCertificate" in secrets, "tlsPrivateKey" in secrets)
+        objects += Footprint(plan, edge_target, plan.name).edge_objects(edge, backends)
     return objects
 
 

@@ -3,7 +3,8 @@
 import argparse
 
 from inferstack.cli.arguments import add_deployment_arguments
-from inferstack.cli.workspace import chosen_deployment, open_workspace, operations, require_within
+from inferstack.cli.workspace import chosen_deployment, open_workspace, require_within
+from inferstack.connecting import connect_operations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     plan = chosen_deployment(workspace, arguments.deployment)
     if arguments.replica is not None:
         require_within("--replica", arguments.replica, plan.max_replicas)
-    connected = operations(workspace, plan.target_name)
+    connected = connect_operations(plan.target_name, workspace)
     chosen = [arguments.replica]
     if arguments.replica is None:
         # Those that are down first, so that the last one that serves is never the one to stop.

@@ -8,14 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from inferstack.checks.planning import plan_file
+from inferstack.checks.summary import summarize
 from inferstack.errors import Failure, Problem, Refusal
-from inferstack.plan.planner import plan_file
 from inferstack.policy.quotas import QUOTAS_FILE, Quotas, load_quotas
 from inferstack.review.markdown import markdown
 from inferstack.review.preview import Preview, read_preview
 from inferstack.review.redaction import known_secrets, redacted
 from inferstack.review.report import Report, Summary, announced, report_on_plans, report_on_preview
-from inferstack.review.summary import summarize
 from inferstack.review.text import code
 from inferstack.spec.documents import read_text
 from inferstack.spec.load import stack_name_of

@@ -7,8 +7,10 @@ import shlex
 from pathlib import Path
 
 from inferstack.errors import Problem, Refusal
+from inferstack.hosts.local import prepare
 from inferstack.kinds import KINDS
 from inferstack.spec.base import did_you_mean
+from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.load import load_stack
 from inferstack.spec.stack import Stack
 from inferstack.toolchain.cache import say
@@ -36,11 +38,10 @@ def run(arguments: argparse.Namespace) -> int:
         _warn_of_local_state(state.stack)
     providers: set[str] = set()
     for name, target in stack.targets.items() if stack else ():
-        kind = KINDS[target.kind]
-        providers.update(["kubernetes"] if kind.kubernetes else [])
-        providers.update(
-            kind.load("local").prepare(stack, name, purpose == "up") if kind.runs_locally else []
-        )
+        if KINDS[target.kind].kubernetes:
+            providers.add("kubernetes")
+        if stack and isinstance(target, HostsTarget):
+            providers.update(prepare(stack, name, purpose == "up"))
     env = {**state.environment(), **pulumi_environment(sorted(providers))}
     if stack and state.stack in THROW_AWAY_STACKS:
         # Pulumi would fetch a provider for every SDK that is installed, used or not.

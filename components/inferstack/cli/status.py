@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from inferstack.cli.arguments import add_stack_argument
-from inferstack.cli.workspace import open_workspace, operations
+from inferstack.cli.workspace import open_workspace
+from inferstack.connecting import connect_operations
 from inferstack.errors import Failure
 from inferstack.operations import ReplicaStatus
 from inferstack.plan.values import DeploymentPlan
@@ -33,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     workspace = open_workspace(arguments.file)
     replicas: list[tuple[DeploymentPlan, ReplicaStatus]] = []
     for target in dict.fromkeys(plan.target_name for plan in workspace.plan.deployments.values()):
-        connected = operations(workspace, target)
+        connected = connect_operations(target, workspace)
         replicas += [
             (plan, each) for plan in workspace.plan.on_target(target) for each in connected.status(plan)
         ]

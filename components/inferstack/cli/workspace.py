@@ -2,20 +2,18 @@
 
 import functools
 import json
-import os
 from pathlib import Path
 
+from inferstack.checks.planning import plan_stack
 from inferstack.errors import Failure, Problem, Refusal
 from inferstack.hosts.references import with_referenced_hosts
-from inferstack.kinds import KINDS
-from inferstack.operations import Operations, Workspace
-from inferstack.plan.planner import plan_stack
+from inferstack.operations import Workspace
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.documents import read_yaml
 from inferstack.spec.hosts import StackOutput
 from inferstack.spec.load import load_stack, stack_name_of
-from inferstack.spec.stack import SECRET_KEYS
+from inferstack.spec.stack import ambient_secret
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.pulumi import pulumi_environment
 from inferstack.toolchain.state import StackState
@@ -36,19 +34,13 @@ def open_workspace(file: Path) -> Workspace:
         if state.sets(f"inferstack:{key}"):
             place = ("--stack", name, "--config-file", str(state.config_file))
             return pulumi("config", "get", f"inferstack:{key}", *place).removesuffix("\n")
-        return os.environ.get(SECRET_KEYS[key] or "", "").strip() or None
+        return ambient_secret(key)
 
     def output(source: StackOutput) -> object:
         return json.loads(pulumi("stack", "output", "--json", "--stack", source.stack)).get(source.output)
 
     plan = plan_stack(with_referenced_hosts(stack, output), path.parent, name, hf_token=secret("hfToken"))
     return Workspace(plan, _project_name(path.with_name("Pulumi.yaml")), name, path.parent, secret)
-
-
-def operations(workspace: Workspace, target: str) -> Operations:
-    kind = KINDS[workspace.plan.spec.targets[target].kind]
-    connected: Operations = kind.load("operations").connect(target, workspace)
-    return connected
 
 
 def chosen_deployment(workspace: Workspace, name: str | None) -> DeploymentPlan:

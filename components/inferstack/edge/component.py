@@ -11,12 +11,12 @@ import pulumi
 
 from inferstack.edge.config import edge_files
 from inferstack.edge.given import GivenCertificate, read_certificate, read_keys
-from inferstack.edge.secret_files import EdgeSecrets, secret_files, uses_tls
+from inferstack.edge.hosting import EdgeHost, Serving
+from inferstack.edge.secret_files import EdgeSecrets, secret_files, uses_tls, with_given_certificate
 from inferstack.edge.values import Backend, BackendSecrets, Site
-from inferstack.errors import Problem, Refusal
 from inferstack.resources.certificate import AUTHORITY_DAYS, WARNING_DAYS, Certificate
+from inferstack.resources.program import as_run_error
 from inferstack.resources.secret import GeneratedSecret
-from inferstack.resources.target import EdgeHost, Serving, as_run_error
 from inferstack.resources.watcher import Watcher
 from inferstack.spec.edge import DEFAULT_KEY, ApiKey, Edge
 
@@ -59,7 +59,7 @@ class HaproxyEdge(pulumi.ComponentResource):
         tls_private_key: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        edge = _with_given_certificate(edge, tls_certificate is not None, tls_private_key is not None)
+        edge = with_given_certificate(edge, tls_certificate is not None, tls_private_key is not None)
         site = host.site(edge)
         behind = [(serving.backend, serving) for serving in servings if serving.backend]
         backends = [backend for backend, _ in behind]
@@ -151,23 +151,6 @@ class HaproxyEdge(pulumi.ComponentResource):
         trust: dict[str, pulumi.Input[str]] = {"authority": authority.certificate}
         trust["name"] = next(host for host in names if "*" not in host)
         return _PublicTls(issued.certificate, issued.private_key, trust)
-
-
-def _with_given_certificate(edge: Edge, certificate: bool, private_key: bool) -> Edge:
-    if certificate != private_key:
-        missing = "tlsPrivateKey" if certificate else "tlsCertificate"
-        fix = f"Set it: pulumi config set --secret inferstack:{missing} < FILE.pem"
-        raise Refusal(
-            Problem(f"inferstack:{missing}", "is missing: a certificate and its key go together.", fix)
-        )
-    if not certificate:
-        return edge
-    if edge.tls.secret_name or edge.tls.enabled is False:
-        key = "secretName" if edge.tls.secret_name else "enabled"
-        raise Refusal(
-            Problem(f"edge.tls.{key}", "contradicts inferstack:tlsCertificate.", "Remove one of them.")
-        )
-    return edge.model_copy(update={"tls": edge.tls.model_copy(update={"enabled": True})})
 
 
 def _callers(edge: Edge, backends: Sequence[Backend]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from inferstack.edge.pools import pools_of
 from inferstack.edge.syntax import map_file
 from inferstack.edge.values import Backend, BackendSecrets, Site
-from inferstack.errors import Problem, refuse_if_any
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.spec.edge import DEFAULT_KEY, Edge
 
 KEYS_FILE = "keys.map"
@@ -34,6 +34,24 @@ def uses_tls(edge: Edge, site: Site) -> bool:
     if edge.tls.enabled is not None:
         return edge.tls.enabled
     return bool(edge.tls.secret_name or edge.tls.host_names) or site.tls_by_default
+
+
+def with_given_certificate(edge: Edge, certificate: bool, private_key: bool) -> Edge:
+    """`edge` as it runs where the stack has, or lacks, a certificate and a key of the user's."""
+    if certificate != private_key:
+        missing = "tlsPrivateKey" if certificate else "tlsCertificate"
+        fix = f"Set it: pulumi config set --secret inferstack:{missing} < FILE.pem"
+        raise Refusal(
+            Problem(f"inferstack:{missing}", "is missing: a certificate and its key go together.", fix)
+        )
+    if not certificate:
+        return edge
+    if edge.tls.secret_name or edge.tls.enabled is False:
+        key = "secretName" if edge.tls.secret_name else "enabled"
+        raise Refusal(
+            Problem(f"edge.tls.{key}", "contradicts inferstack:tlsCertificate.", "Remove one of them.")
+        )
+    return edge.model_copy(update={"tls": edge.tls.model_copy(update={"enabled": True})})
 
 
 def authority_file(backend: Backend) -> str:

@@ -23,6 +23,7 @@ _PACKAGE = Path(__file__).parents[1]
 _LOADER = 'import json,sys;request=json.loads(sys.stdin.buffer.read());exec(request["bootstrap"])'
 _AGENT_FILES = (
     "errors.py",
+    "versions.py",
     "engines/scripts/*.py",
     "hosts/agent/*.py",
     "hosts/scripts/run_service.py",
@@ -76,7 +77,7 @@ def with_private_key(connection: Mapping[str, Any], key: Any) -> dict[str, Any]:
 def _server(target: HostsTarget, server: SshServer) -> dict[str, Any]:
     host_key = server.host_key
     if not host_key:
-        from inferstack.hosts.ssh import known_host_key
+        from inferstack.ssh import known_host_key
 
         host_key = known_host_key(server.address, server.port or 22)
     described = {"host": server.address, "port": server.port or 22, "user": server.user or target.user}
@@ -110,7 +111,7 @@ class Channel:
         self._open.close()
 
     def transport(self) -> "paramiko.Transport":
-        from inferstack.hosts.ssh import connected
+        from inferstack.ssh import connected
 
         assert self.connection
         for server in filter(None, (self.connection.get("proxy"), self.connection)):
@@ -127,7 +128,7 @@ class Channel:
     def ask(self, verb: str, description: str, **request: Any) -> Any:
         stdin = standard_input(request)
         if self.connection:
-            from inferstack.hosts.ssh import execute
+            from inferstack.ssh import execute
 
             with self._sessions:
                 status, output, errors = execute(self.transport(), shell_line(verb, description), stdin)

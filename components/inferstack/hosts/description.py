@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from inferstack import versions
 from inferstack.edge.values import HAPROXY_ENV
 from inferstack.engines import launch
 from inferstack.engines.launch import Launch
@@ -17,7 +18,6 @@ from inferstack.hosts.placement import Rank, Replica, hosts_of
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.edge import Edge
 from inferstack.spec.hosts import Host, HostsTarget
-from inferstack.toolchain.vllm import PYTHON_VERSION, RAY_VERSION
 
 Description = dict[str, Any]
 
@@ -191,8 +191,8 @@ def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Descripti
         **chosen,
         "environment": python.environment,
         "wheelUrl": python.wheel_url,
-        "python": python.version or PYTHON_VERSION,
-        "ray": (python.ray_version or RAY_VERSION) if plan.topology.launcher == "ray" else None,
+        "python": python.version or versions.PYTHON,
+        "ray": (python.ray_version or versions.RAY) if plan.topology.launcher == "ray" else None,
     }
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import pulumi
 
 from inferstack.edge.addresses import host_and_port
+from inferstack.edge.hosting import RunningEdge
 from inferstack.edge.values import Site
 from inferstack.errors import Problem, Refusal
 from inferstack.hosts.channel import Channel, ssh_connection
 from inferstack.hosts.description import EDGE_SERVICE, describe_edge, edge_bind
 from inferstack.hosts.pool import HostPool
-from inferstack.resources.target import RunningEdge
 from inferstack.spec.edge import Edge
 from inferstack.verify.forward import local_port
 

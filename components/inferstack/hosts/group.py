@@ -5,6 +5,7 @@ from typing import Any
 
 import pulumi
 
+from inferstack.edge.hosting import Serving
 from inferstack.hosts import network
 from inferstack.hosts.description import RAY_FILES, RAY_TLS_FILES, describe_all, gate_bind, gate_service
 from inferstack.hosts.gate import gate_files
@@ -14,7 +15,6 @@ from inferstack.hosts.units import host_name
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.certificate import AUTHORITY_DAYS, Certificate
 from inferstack.resources.secret import GeneratedSecret
-from inferstack.resources.target import Serving
 from inferstack.spec.hosts import HostsTarget, is_ip_address
 
 _POLL_MARGIN_SECONDS = 60

@@ -13,7 +13,7 @@ from inferstack.hosts.fleet import fleet_unit
 from inferstack.hosts.placement import machines, place
 from inferstack.hosts.units import host_name, register_unit
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import refuse_at_up
+from inferstack.resources.program import refuse_at_up
 from inferstack.resources.watcher import Watcher
 from inferstack.spec.edge import Edge
 from inferstack.spec.hosts import Host, HostsTarget

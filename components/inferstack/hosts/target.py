@@ -2,14 +2,16 @@
 
 import pulumi
 
+from inferstack.edge.hosting import Serving
 from inferstack.hosts.edge import HostEdge
 from inferstack.hosts.group import HostGroup
 from inferstack.hosts.network import gates_of_other_targets, stack_edge_machine
 from inferstack.hosts.pool import HostPool
 from inferstack.hosts.rules import token_problems
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import Context, Serving, configured_secret, refuse_at_up
+from inferstack.resources.program import configured_secret, refuse_at_up
 from inferstack.spec.hosts import HostsTarget
+from inferstack.target import Context
 
 
 class Hosts:

@@ -6,12 +6,12 @@ from typing import Any
 
 import pulumi
 
+from inferstack.edge.hosting import RunningEdge
 from inferstack.edge.values import Site
 from inferstack.kubernetes.cluster import Cluster, digest_of
 from inferstack.kubernetes.manifests.edge import edge_objects, edge_site, edge_url
 from inferstack.kubernetes.manifests.names import Manifest, edge_selector
 from inferstack.kubernetes.security_profile import SecurityProfile
-from inferstack.resources.target import RunningEdge
 from inferstack.spec.edge import Edge
 
 _WATCHES = "inferstack.kubernetes.watch.edge"

@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 
 import pulumi
 
+from inferstack.edge.hosting import Serving
 from inferstack.errors import Problem, Refusal, refuse_if_any
-from inferstack.kubernetes.cluster import Cluster
-from inferstack.kubernetes.manifests.cache import served_record, weights_of
+from inferstack.kubernetes.cluster import Cluster, digest_of
+from inferstack.kubernetes.manifests.cache import weights_of
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import COMPONENT, Leaf, Manifest, engine_selector, object_name
 from inferstack.kubernetes.manifests.network import leaders_backend, peer
 from inferstack.kubernetes.manifests.pods import Weights
-from inferstack.kubernetes.manifests.ray import ray_secret
 from inferstack.kubernetes.model_cache import ModelCache
 from inferstack.kubernetes.rules import pod_problems
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.secret import GeneratedSecret
-from inferstack.resources.target import Serving
 from inferstack.spec.kubernetes import KubernetesTarget
 
 _PULL_SECONDS = 1800
@@ -64,17 +64,27 @@ class EngineComponent(pulumi.ComponentResource, ABC):
             image_pull_secrets=target.image_pull_secrets,
             opts=pulumi.ResourceOptions(parent=self),
         )
-        self._weights = weights or (cache.weights(plan) if cache else weights_of(plan, None))
-        self._callers = [peer(cluster.namespace, {COMPONENT: "edge"})] if clients is None else clients
-        self._scrapers = scrapers
-        self._register(name)
+        uses_ray = plan.topology.launcher == "ray"
+        inputs = EngineInputs(
+            cluster.scope,
+            plan,
+            self._security.identity,
+            weights or (cache.weights(plan) if cache else weights_of(plan, None)),
+            clients=[peer(cluster.namespace, {COMPONENT: "edge"})] if clients is None else clients,
+            scrapers=scrapers,
+            cached=cache is not None,
+            ray_token=GeneratedSecret(f"{name}-ray", opts=self._child()).value if uses_ray else None,
+            digest_of=digest_of,
+            concat=pulumi.Output.concat,
+        )
+        self._register(name, inputs)
 
     @abstractmethod
     def _problems(self, plan: DeploymentPlan, cluster: Cluster) -> Iterable[Problem]:
         """What this controller cannot run. Nothing is registered yet."""
 
     @abstractmethod
-    def _register(self, name: str) -> None:
+    def _register(self, name: str, inputs: EngineInputs) -> None:
         """Registers the workload, and sets `ready`."""
 
     def serving(self) -> Serving:
@@ -89,20 +99,14 @@ class EngineComponent(pulumi.ComponentResource, ABC):
         timeouts = pulumi.CustomTimeouts(delete=f"{self._plan.spec.drain_seconds + _DELETE_SECONDS}s")
         return pulumi.ResourceOptions(parent=self, depends_on=list(after), custom_timeouts=timeouts)
 
-    def _prepare(self, name: str, around: Sequence[Manifest]) -> list[pulumi.Resource]:
-        """Registers `around` and any Ray token. Returns all that the pods must wait for."""
-        plan, objects = self._plan, list(around)
-        if plan.topology.launcher == "ray":
-            token = GeneratedSecret(f"{name}-ray", opts=self._child())
-            objects.append(ray_secret(self._cluster.scope, plan, token.value))
-        registered = self._cluster.register(f"{name}-network", objects, self._child())
-        return [*registered, self._security, *(self._cache.ready(plan) if self._cache else [])]
+    def _prepare(self, name: str, objects: EngineObjects) -> list[pulumi.Resource]:
+        """Registers the surroundings. Returns all that the pods must wait for."""
+        registered = self._cluster.register(f"{name}-network", objects.surroundings, self._child())
+        return [*registered, self._security, *(self._cache.ready(self._plan) if self._cache else [])]
 
-    def _note_served(self, name: str) -> None:
-        """After `ready`, so that an update that fails leaves the record of what still serves."""
-        if self._cache and self._plan.model.kind == "hub":
-            record = served_record(self._cluster.scope, self._plan)
-            self._cluster.register(f"{name}-served", [record], self._child([self.ready]))
+    def _note_served(self, name: str, objects: EngineObjects) -> None:
+        """Registers the records after `ready`, so that a failed update leaves those of what still serves."""
+        self._cluster.register(f"{name}-served", objects.records, self._child([self.ready]))
 
     def _watch_settings(self, revision: Leaf) -> dict[str, Any]:
         plan = self._plan

@@ -4,7 +4,7 @@ import pulumi
 
 from inferstack.errors import Problem, Refusal
 from inferstack.kubernetes.cluster import Cluster
-from inferstack.kubernetes.manifests.cache import TOKEN_KEY, TokenReference, token_secret
+from inferstack.kubernetes.manifests.cache import TOKEN_KEY, token_objects, token_reference
 
 
 class HuggingFaceSecret(pulumi.ComponentResource):
@@ -27,10 +27,6 @@ class HuggingFaceSecret(pulumi.ComponentResource):
             raise Refusal(Problem(name, "has both token and existing_name.", "Give one of them."))
         super().__init__("inferstack:index:HuggingFaceSecret", name, None, opts)
         self.has_token = token is not None or existing_name is not None
-        self.reference = TokenReference(name, optional=True)
-        if existing_name is not None:
-            self.reference = TokenReference(existing_name, existing_key)
-        if token is not None:
-            secret = token_secret(cluster.scope, name, token)
-            cluster.register(name, [secret], pulumi.ResourceOptions(parent=self))
+        self.reference = token_reference(name, existing_name, existing_key)
+        cluster.register(name, token_objects(cluster.scope, name, token), pulumi.ResourceOptions(parent=self))
         self.register_outputs({})

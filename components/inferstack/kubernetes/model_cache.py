@@ -10,11 +10,12 @@ from inferstack.kubernetes.claim import Claim
 from inferstack.kubernetes.cluster import Cluster
 from inferstack.kubernetes.hugging_face_secret import HuggingFaceSecret
 from inferstack.kubernetes.manifests import cache
+from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.manifests.pods import Weights
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import refuse_at_up
+from inferstack.resources.program import refuse_at_up
 from inferstack.spec.kubernetes import Cache, KubernetesTarget
 
 _SLOW_DOWNLOAD_BYTES_PER_SECOND = 5 * 2**20
@@ -52,19 +53,26 @@ class ModelCache(pulumi.ComponentResource):
         super().__init__("inferstack:index:ModelCache", name, None, opts)
         existing = settings.existing_claim if existing_claim is None else existing_claim
         self.claim_name = name if existing is None else existing
-        self._cluster, self._settings, self._security, self._token = cluster, settings, security, token
+        self._cluster, self._security, self._token = cluster, security, token
         self._ready: dict[str, pulumi.Resource] = {}
 
+        objects = cache.cache_objects(
+            cluster.scope,
+            name,
+            downloads,
+            identity=security.identity,
+            token=token.reference if token else None,
+            settings=settings,
+            storage_class=storage_class,
+            existing_claim=existing,
+        )
         child = pulumi.ResourceOptions(parent=self, depends_on=list(cluster.after))
         if downloads:
-            size = settings.size or cache.default_size(downloads)
             claim = Claim(
                 name,
                 access=cluster.access,
                 claim=self.claim_name,
-                manifest=cache.claim(cluster.scope, name, settings, size, storage_class)
-                if existing is None
-                else None,
+                manifest=objects.claim,
                 retain=settings.retain,
                 # A size that the user gives has been checked, and outranks what a claim says of itself.
                 minimum_bytes=0 if settings.size else download_bytes(downloads),
@@ -72,7 +80,9 @@ class ModelCache(pulumi.ComponentResource):
                 opts=child,
             )
             cluster.seal(name, [claim], self)
-            self._ready = {plan.identity: self._download(plan, claim) for plan in downloads}
+            self._ready = {
+                plan.identity: self._download(plan, objects.jobs[plan.identity], claim) for plan in downloads
+            }
         for plan in plans:
             if plan.model.kind == "pvc":
                 self._ready[plan.identity] = Claim(
@@ -90,15 +100,7 @@ class ModelCache(pulumi.ComponentResource):
     def ready(self, plan: DeploymentPlan) -> list[pulumi.Resource]:
         return [self._ready[plan.identity]] if plan.identity in self._ready else []
 
-    def _download(self, plan: DeploymentPlan, claim: Claim) -> pulumi.Resource:
-        job = cache.download_job(
-            self._cluster.scope,
-            plan,
-            claim_name=self.claim_name,
-            identity=self._security.identity,
-            token=self._token.reference if self._token else None,
-            settings=self._settings,
-        )
+    def _download(self, plan: DeploymentPlan, job: Manifest, claim: Claim) -> pulumi.Resource:
         name = job["metadata"]["name"]
         before = [claim, self._security, *([self._token] if self._token else [])]
         # Hardly anything in a Job can change.

@@ -9,10 +9,10 @@ import requests
 
 from inferstack.engines.launch import API_PORT
 from inferstack.errors import Failure
-from inferstack.kinds import KINDS
 from inferstack.kubernetes.api import ApiError, ClusterApi
 from inferstack.kubernetes.doctor.controller import Controller
 from inferstack.kubernetes.doctor.examination import examine
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest, engine_selector, present
 from inferstack.kubernetes.watch.diagnosis import (
@@ -56,6 +56,9 @@ class KubernetesOperations(ABC):
     def controller(self) -> Controller: ...
 
     @abstractmethod
+    def engine_objects(self, inputs: EngineInputs) -> EngineObjects: ...
+
+    @abstractmethod
     def worker(self, pods: Sequence[Manifest], rank: int) -> Manifest | None:
         """Which of one replica's `pods` has this rank, which is not 0."""
 
@@ -70,13 +73,11 @@ class KubernetesOperations(ABC):
 
     def doctor(self) -> Iterator[Check]:
         footprint, plan = self.footprint, self.workspace.plan
-        objects = KINDS[footprint.target.kind].load("render").render(plan, footprint.name, footprint.stack)
-        objects += footprint.quota_objects(self.workspace.directory)
+        has_token = bool(footprint.downloads and self.workspace.secret("hfToken"))
+        objects = footprint.objects(self.engine_objects, self.workspace.directory, has_token)
         if plan.edge_target == footprint.name:
-            objects += footprint.edge_objects([])
-        return examine(
-            footprint, self.controller(), objects, has_token=lambda: bool(self.workspace.secret("hfToken"))
-        )
+            objects += footprint.edge_objects(plan.spec.edge, [])
+        return examine(footprint, self.controller(), objects, has_token=has_token)
 
     def status(self, plan: DeploymentPlan) -> list[ReplicaStatus]:
         groups: dict[int, list[Manifest]] = {replica: [] for replica in range(plan.topology.replicas)}

@@ -6,19 +6,20 @@ from dataclasses import replace
 import pulumi
 import pulumi_kubernetes
 
+from inferstack.edge.hosting import EdgeHost, Serving
 from inferstack.kubernetes.cluster import Cluster
 from inferstack.kubernetes.edge_host import KubernetesEdgeHost
 from inferstack.kubernetes.engine_component import EngineComponent
 from inferstack.kubernetes.guard import ClusterGuard
 from inferstack.kubernetes.hugging_face_secret import HuggingFaceSecret
 from inferstack.kubernetes.manifests.apis import RequiredApi, required_apis
-from inferstack.kubernetes.manifests.cache import TOKEN_KEY
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import object_name, present
 from inferstack.kubernetes.model_cache import ModelCache, require_hub_token
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import Context, EdgeHost, Serving, configured_secret
+from inferstack.resources.program import configured_secret
+from inferstack.target import Context
 
 
 class ClusterTarget:
@@ -29,10 +30,10 @@ class ClusterTarget:
     ) -> None:
         self.component = component
         self.footprint = footprint = Footprint(context.plan, name, pulumi.get_stack())
-        target, existing = footprint.target, footprint.target.hf_token_secret
-        token = configured_secret("hfToken") if footprint.downloads and not existing else None
+        target, (existing_name, existing_key) = footprint.target, footprint.existing_token
+        token = configured_secret("hfToken") if footprint.stores_token else None
         if not pulumi.runtime.is_dry_run():  # before anything is registered; the cache warns a preview
-            require_hub_token(footprint.downloads, token is not None or existing is not None)
+            require_hub_token(footprint.downloads, token is not None or existing_name is not None)
 
         self._own = pulumi.ResourceOptions(parent=context.parent)
         self.cluster = self._connect(context, apis)
@@ -48,12 +49,12 @@ class ClusterTarget:
             footprint.token_name,
             cluster=self.cluster,
             token=token,
-            existing_name=existing.name if existing else None,
-            existing_key=existing.key if existing else TOKEN_KEY,
+            existing_name=existing_name,
+            existing_key=existing_key,
             opts=self._own,
         )
         self.cache = ModelCache(
-            object_name(name, "models"),
+            footprint.cache_name,
             cluster=self.cluster,
             plans=footprint.deployments,
             security=self.security,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from inferstack.engines.conflicts import conflicts
 from inferstack.errors import Problem, Refusal
+from inferstack.plan.conflicts import conflicts
 from inferstack.plan.dtypes import dtype_name
 from inferstack.plan.engine import EngineBuild
 from inferstack.plan.models.facts import ModelFacts

@@ -1,36 +1,34 @@
 """Plans a whole stack: each deployment, then what they share."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from inferstack.edge import rules as edge_rules
 from inferstack.errors import Problem, Refusal, refuse_if_any
-from inferstack.kinds import KINDS, Findings
 from inferstack.plan.deployment import ResolvedTarget, plan_on_target, resolve_target
-from inferstack.plan.lock import Lock, read_lock
+from inferstack.plan.lock import Lock
 from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.ollama import mismatched_contexts
 from inferstack.plan.sharing import demand_of, overfull, with_rollout_warning, with_surge
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.deployment import Deployment
-from inferstack.spec.load import load_stack, stack_name_of
 from inferstack.spec.stack import AnyTarget, Stack
 
 MOST_DEPLOYMENTS = 2000
 _MOST_SEARCHES_FOR_FIXES = 20
 
 
-def plan_file(path: Path) -> StackPlan:
-    return plan_stack(load_stack(path), path.parent, stack_name_of(path))
+@dataclass(frozen=True)
+class Draft:
+    """A stack's plan before the rules of its targets and its edge. Refused deployments are left out."""
 
-
-def plan_stack(
-    stack: Stack, directory: Path, stack_name: str | None = None, *, hf_token: str | None = None
-) -> StackPlan:
-    """`directory` holds the lock file, and is what relative paths start from."""
-    return plan_with_lock(stack, directory, stack_name, read_lock(directory, stack_name), hf_token)
+    plan: StackPlan
+    problems: tuple[Problem, ...]
+    targets: tuple[str, ...]
+    """Those that are in use, and whose hardware is known."""
+    has_edge: bool
+    """Whether the plan names the edge's target, and has every deployment behind it."""
 
 
 def plan_deployment(
@@ -43,9 +41,9 @@ def plan_deployment(
     return with_surge(resolved, plans)[name]
 
 
-def plan_with_lock(
+def draft_plan(
     stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, hf_token: str | None = None
-) -> StackPlan:
+) -> Draft:
     if not stack.targets:
         raise Refusal(Problem("targets", "is empty.", "Add one, as prod: {kind: lws, gpu: H100-80GB}."))
     if len(stack.deployments) > MOST_DEPLOYMENTS:
@@ -66,13 +64,8 @@ def plan_with_lock(
     edge_target = _target_name(stack, stack.edge.target, "edge.target", problems)
     plan = StackPlan(stack, plans, edge_target or next(iter(stack.targets)), name=stack_name or "")
     used = dict.fromkeys([*(it.target_name for it in plans.values()), *filter(None, [edge_target])])
-    findings = [
-        KINDS[targets[name].target.kind].load("rules").check(plan, name) for name in used if name in targets
-    ]
-    if edge_target and len(plans) == len(stack.deployments):  # the edge's rules judge whole pools
-        findings.append(edge_rules.check(plan))
-    refuse_if_any([*problems, *(problem for found in findings for problem in found.problems)])
-    return _with_findings(plan, findings)
+    known = tuple(name for name in used if name in targets)
+    return Draft(plan, tuple(problems), known, bool(edge_target) and len(plans) == len(stack.deployments))
 
 
 def _resolve_targets(stack: Stack, problems: list[Problem]) -> dict[str, ResolvedTarget]:
@@ -137,17 +130,3 @@ def _shared_identities(stack: Stack) -> Iterator[Problem]:
             renamed = name if spec.renamed_from else other
             message = f"makes {other} and {name} both name their resources {spec.renamed_from or name}."
             yield Problem(f"deployments.{renamed}.renamedFrom", message, "Give one of them another name.")
-
-
-def _with_findings(plan: StackPlan, findings: list[Findings]) -> StackPlan:
-    warnings = {name: list(it.warnings) for name, it in plan.deployments.items()}
-    for name, warning in (pair for found in findings for pair in found.warnings):
-        warnings[name].append(warning)
-    return replace(
-        plan,
-        deployments={
-            name: replace(it, warnings=tuple(dict.fromkeys(warnings[name])))
-            for name, it in plan.deployments.items()
-        },
-        notes=tuple(dict.fromkeys(note for found in findings for note in found.notes)),
-    )

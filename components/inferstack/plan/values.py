@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from inferstack.errors import Problem, Refusal
+from inferstack.kinds import KINDS
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu as Gpu
 from inferstack.spec.scalars import GIB
@@ -145,6 +146,10 @@ class StackPlan:
     """Things to know that belong to no one deployment, such as firewall rules."""
     name: str = ""
     """The stack's name, where it is known."""
+
+    @property
+    def uses_edge(self) -> bool:
+        return any(KINDS[plan.target.kind].behind_edge for plan in self.deployments.values())
 
     def on_target(self, name: str) -> list[DeploymentPlan]:
         return [plan for plan in self.deployments.values() if plan.target_name == name]

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from inferstack.policy.capacity import read_capacity
 from inferstack.policy.gpu_types import gpu_type
 from inferstack.policy.inventory import Inventory
-from inferstack.policy.resource import UNKNOWN, Number, dig, entries, items, largest, number, product, text
+from inferstack.policy.resource import Number, entries, largest, product
 from inferstack.policy.usage import GpuClaim
 from inferstack.policy.workload import Workload
 
@@ -53,22 +54,18 @@ def counted_claims(inventory: Inventory) -> list[GpuClaim]:
     return claims
 
 
-def announced_claims(capacity: Mapping[str, Any]) -> Iterator[GpuClaim]:
+def announced_claims(summary: Mapping[str, Any]) -> Iterator[GpuClaim]:
     """What a plan's summary says that it will need."""
-    for name, entry in capacity.items():
-        counts = [number(entry, key) for key in ("maxReplicas", "surgeReplicas", "gpusPerReplica")]
-        if UNKNOWN not in counts:
-            replicas, surge, each = (count for count in counts if isinstance(count, int))
-            pool = items(entry, "pool")
-            yield GpuClaim(
-                title=f"deployments.{name}",
-                deployment=text(entry, "identity") or name,
-                replicas=replicas,
-                surge=surge,
-                gpus_per_replica=each,
-                gpu_types=(gpu_type(text(entry, "gpu")),) if dig(entry, "gpu") else (),
-                pool=(pool[0], pool[1]) if pool else None,
-            )
+    for each in read_capacity(summary).values():
+        yield GpuClaim(
+            title=f"deployments.{each.name}",
+            deployment=each.identity,
+            replicas=each.max_replicas,
+            surge=each.surge_replicas,
+            gpus_per_replica=each.gpus_per_replica,
+            gpu_types=(gpu_type(each.gpu),) if each.gpu else (),
+            pool=each.pool,
+        )
 
 
 def reserved_claims(inventory: Inventory) -> list[GpuClaim]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from inferstack.policy.capacity import Capacity
 from inferstack.policy.inventory import CACHE_CLAIM, Inventory
-from inferstack.review.capacity import Capacity
 from inferstack.review.preview import Step
 from inferstack.review.rollouts import ROLLOUTS, DeploymentUpdate, Rollout
 from inferstack.review.text import code, size

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from inferstack.policy.capacity import Capacity
 from inferstack.policy.usage import Usage
-from inferstack.review.capacity import Capacity
 from inferstack.review.report import Report
 from inferstack.review.text import code, fenced, within
 from inferstack.wording import counted

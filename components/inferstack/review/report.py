@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from inferstack.policy.capacity import Capacity, read_capacity
 from inferstack.policy.inventory import Inventory
 from inferstack.policy.judge import Judge
 from inferstack.policy.peak import STACK_COMPONENT, announced_claims, counted_claims, with_reservations
 from inferstack.policy.quotas import Quotas
 from inferstack.policy.resource import Resource, entries
 from inferstack.policy.usage import Usage, usage
-from inferstack.review.capacity import Capacity, read_capacity
 from inferstack.review.diff import diff_lines
 from inferstack.review.effects import Effect, effects
 from inferstack.review.preview import Finding, Preview

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from inferstack.hosts.agent.rank_inputs import rank_inputs
+from inferstack.policy.capacity import Capacity
 from inferstack.policy.readers import hosts
-from inferstack.policy.resource import Resource, dig, entries, items, number, text
-from inferstack.review.capacity import Capacity
+from inferstack.policy.resource import UNKNOWN, Resource, dig, entries, items, number, text
 from inferstack.review.preview import Step
 
 
@@ -114,17 +115,9 @@ def _replicas(resources: Sequence[Resource | None]) -> dict[frozenset[tuple[str,
     """Each replica, known by its ranks' hosts and services, with the settings that its ranks run with."""
     members, settings = defaultdict(set), defaultdict(set)
     for described in (hosts.description(resource) for resource in resources if resource):
-        shared = [dig(described, key) for key in ("install", "argv", "env", "fileEnv", "address")]
-        shared += [
-            _weights(described),
-            dig(described, "model", "ollama"),
-            dig(described, "gpuPool", "indices"),
-        ]
-        for rank in items(described, "ranks"):
-            own = [dig(rank, "env"), dig(rank, "listens"), len(items(rank, "gpus"))]
-            replica = dig(rank, "replica")
-            members[replica].add((text(described, "host"), text(rank, "service")))
-            settings[replica].add(json.dumps([shared, own], sort_keys=True, default=str))
+        for rank in (each for each in items(described, "ranks") if each is not UNKNOWN):
+            members[rank["replica"]].add((described["host"], rank["service"]))
+            settings[rank["replica"]].add(json.dumps(rank_inputs(described, rank), sort_keys=True))
     return {frozenset(ranks): settings[replica] for replica, ranks in members.items()}
 
 

@@ -5,8 +5,8 @@ import pulumi
 from inferstack.engines import launch
 from inferstack.errors import refuse_if_any
 from inferstack.plan.values import DeploymentPlan
+from inferstack.resources.program import refuse_at_up
 from inferstack.resources.secret import GeneratedSecret
-from inferstack.resources.target import refuse_at_up
 from inferstack.resources.watcher import Watcher
 from inferstack.runai import request
 from inferstack.runai.asset_resources import RunaiCredential, RunaiDataSource

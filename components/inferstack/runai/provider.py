@@ -16,7 +16,7 @@ from pulumi import dynamic
 from inferstack.errors import Failure
 from inferstack.kubernetes.manifests.names import digest
 from inferstack.resources.dynamic import has_unknowns, whole_numbers, without_traceback
-from inferstack.resources.target import configured_secret
+from inferstack.resources.program import configured_secret
 from inferstack.runai.api import NoAnswer, Rejected
 from inferstack.runai.project import CLIENT_ID_VARIABLE, NotConfigured, Project, open_project, tenant_settings
 from inferstack.runai.values import Json

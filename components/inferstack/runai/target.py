@@ -5,15 +5,17 @@ import shlex
 
 import pulumi
 
+from inferstack.edge.hosting import EdgeHost, Serving
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import Context, EdgeHost, Serving, Target, configured_secret
+from inferstack.resources.program import configured_secret
 from inferstack.runai.asset_resources import RunaiDataSource
 from inferstack.runai.component import RunaiWorkload
 from inferstack.runai.request import uses_data_source
 from inferstack.runai.rules import token_problems
 from inferstack.spec.runai import RunaiTarget
+from inferstack.target import Context, Target
 
 
 def connect(name: str, context: Context) -> Target:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from inferstack import versions
 from inferstack.spec.base import Spec
 from inferstack.spec.kubernetes_values import (
     HostName,
@@ -72,7 +73,7 @@ class Exposure(Spec):
     """For the object that `expose` names."""
     replicas: Positive = 2
     """HAProxy pods."""
-    image: Text = "docker.io/library/haproxy:3.2.9"
+    image: Text = f"docker.io/library/haproxy:{versions.HAPROXY}"
     """An image with `haproxy` and `sh`."""
     pod_overrides: PodOverrides = Field(default_factory=dict)
     """Merged into the pod template, as a deployment's are. The container is named `haproxy`."""

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from inferstack import versions
 from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.spec.scalars import Positive, Version
 
@@ -12,7 +13,7 @@ class KServeTarget(KubernetesTarget):
     """A Kubernetes or OpenShift cluster with KServe."""
 
     kind: Literal["kserve"]
-    kserve_version: Version = "0.15.2"
+    kserve_version: Version = versions.KSERVE
     """The upstream release that the cluster's KServe behaves as. Annotations and limits follow it."""
     openshift_ai: bool | None = None
     """Whether KServe is OpenShift AI's or Open Data Hub's. Without it: the same as `openshift`."""

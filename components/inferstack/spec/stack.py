@@ -1,5 +1,6 @@
 """A whole stack file."""
 
+import os
 from typing import Annotated, get_args
 
 from pydantic import Field
@@ -27,6 +28,11 @@ SECRET_KEYS: dict[str, str | None] = {
     "sshPrivateKey": "INFERSTACK_SSH_PRIVATE_KEY",
     "runaiClientSecret": "RUNAI_CLIENT_SECRET",
 }
+
+
+def ambient_secret(key: str) -> str | None:
+    """The value of the variable that stands in for one of `SECRET_KEYS`."""
+    return os.environ.get(SECRET_KEYS[key] or "", "").strip() or None
 
 
 def kind_names(base: type[TargetBase]) -> list[str]:

@@ -8,13 +8,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+from inferstack import versions
 from inferstack.errors import Failure
 from inferstack.toolchain import download
 from inferstack.toolchain.cache import build_once, say, write_file
 from inferstack.toolchain.programs import find_program, run, version_of
 
 OLDEST_HAPROXY = (2, 6)
-SOURCE_VERSION = "3.2.9"
 
 _SOURCE_FEATURES = ("USE_OPENSSL=1", "USE_PCRE2=1", "USE_PCRE2_JIT=1", "USE_PROMEX=1")
 
@@ -66,9 +66,9 @@ def _install_with_homebrew(folder: Path) -> None:
 
 
 def _build_from_source(folder: Path) -> None:
-    name, source = f"haproxy-{SOURCE_VERSION}.tar.gz", folder / "source"
+    name, source = f"haproxy-{versions.HAPROXY}.tar.gz", folder / "source"
     source.mkdir()
-    base = f"https://www.haproxy.org/download/{SOURCE_VERSION.rpartition('.')[0]}/src"
+    base = f"https://www.haproxy.org/download/{versions.HAPROXY.rpartition('.')[0]}/src"
     download.unpack_release(base, name, f"{name}.sha256", source, strip=1)
     say("building HAProxy, which needs a C compiler and the headers of OpenSSL and PCRE2")
     target = "osx" if download.system() == "darwin" else "linux-glibc"

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from inferstack import versions
 from inferstack.toolchain import download
 from inferstack.toolchain.cache import build_once, say
 from inferstack.toolchain.conda import install_packages
 from inferstack.toolchain.programs import find_program, run
 
-OLLAMA_VERSION = "0.24.0"
 
-
-def ensure_ollama(version: str = OLLAMA_VERSION, *, gpu: bool = False, any_installed: bool = False) -> Path:
+def ensure_ollama(version: str = versions.OLLAMA, *, gpu: bool = False, any_installed: bool = False) -> Path:
     installed = find_program("ollama")
     if installed and (any_installed or version in _versions_printed(installed)):
         return installed

@@ -12,7 +12,7 @@ import pulumi_kubernetes
 from inferstack.kubernetes.cluster import Cluster
 from inferstack.kubernetes.kserve.component import KServeRuntime
 from inferstack.kubernetes.manifests.pods import Weights
-from inferstack.plan.planner import plan_file
+from inferstack.checks.planning import plan_file
 
 plan = plan_file(Path("Pulumi.test.yaml")).deployments["chat"]
 provider = pulumi_kubernetes.Provider("theirs", kubeconfig=os.environ["THEIR_KUBECONFIG"])

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from inferstack.checks.planning import plan_file
 from inferstack.kubernetes.kserve import operations
 from inferstack.operations import Workspace
-from inferstack.plan.planner import plan_file
 from tests.integration.cluster.kserve_stack import kserve_stack, never_down, private_gpus, roles
 from tests.testbed.cluster.hub import Hub
 from tests.testbed.waiting import eventually

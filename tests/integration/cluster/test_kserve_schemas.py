@@ -2,8 +2,8 @@
 
 import pytest
 
+from inferstack.checks.planning import plan_file
 from inferstack.cli.render import stack_objects
-from inferstack.plan.planner import plan_file
 from tests.testbed.cluster.kubectl import KubectlError
 from tests.testbed.needs import ROOT, shared_data
 from tests.testbed.waiting import eventually
@@ -39,7 +39,7 @@ def test_other_releases_crds_accept_every_field(bare_cluster, crds, cases):
 
 
 def test_the_real_webhooks_accept_the_openshift_example(cluster, namespace):
-    objects = stack_objects(plan_file(ROOT / "Pulumi.openshift.yaml"), "openshift", ROOT)
+    objects = stack_objects(plan_file(ROOT / "Pulumi.openshift.yaml"), ROOT)
     moved = [
         {**each, "metadata": {**each["metadata"], "namespace": namespace}}
         for each in objects

@@ -21,6 +21,7 @@ from inferstack.kubernetes.watch.edge import AddressWatch
 from inferstack.spec.kubernetes import Cache, LwsTarget
 from inferstack.verify.completion import direct_session
 from tests.testbed.waiting import eventually
+from tests.unit.kubernetes.stacks import planned
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +37,16 @@ def access(cluster, namespace):
 
 def claim_inputs(access, size=None, storage_class=None, mode="ReadWriteMany", **more):
     scope = Scope(access["namespace"])
-    manifest = size and cache.claim(scope, "models", Cache(access_mode=mode), size, storage_class)
+    manifest = cache.cache_objects(
+        scope,
+        "models",
+        list(planned().deployments.values()),
+        identity=PodIdentity("pods"),
+        token=None,
+        settings=Cache(access_mode=mode, size=size),
+        storage_class=storage_class,
+        existing_claim=None if size else "models",
+    ).claim
     usual = {"retain": True, "minimumBytes": 0, "spansNodes": False}
     return {"access": access, "claim": "models", "manifest": manifest, **usual, **more}
 

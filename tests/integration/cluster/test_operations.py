@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from inferstack.checks.planning import plan_stack
+from inferstack.connecting import connect_operations
 from inferstack.errors import Failure
-from inferstack.kinds import KINDS
 from inferstack.operations import Workspace
-from inferstack.plan.planner import plan_stack
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
 from inferstack.verify.completion import direct_session
@@ -31,11 +31,7 @@ def connect(cluster, namespace, monkeypatch):
         plan = plan_stack(
             parse(Stack, {"targets": {"pool": pool}, "deployments": {"chat": chat}}), ROOT, "test"
         )
-        return (
-            KINDS[kind]
-            .load("operations")
-            .connect("pool", Workspace(plan, "inferstack", "test", ROOT, {}.get))
-        )
+        return connect_operations("pool", Workspace(plan, "inferstack", "test", ROOT, {}.get))
 
     return connect
 
@@ -147,7 +143,8 @@ def test_status_logs_and_a_drained_restart(cluster, namespace, connect, hub):
     with pytest.raises(Failure, match="has no pods"):
         pool.restart(chat, 0)
 
-    _, *objects, group = KINDS["lws"].load("render").render(plan, "pool", "test")
+    _, *objects = pool.footprint.objects(pool.engine_objects, ROOT, has_token=False)
+    objects.remove(group := next(each for each in objects if each["kind"] == "LeaderWorkerSet"))
     cluster.kubectl.apply(objects)
     cluster.kubectl(
         "wait", "--for=condition=Complete", "job/chat-download", "-n", namespace, "--timeout=180s"

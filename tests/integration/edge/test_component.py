@@ -24,7 +24,7 @@ from inferstack.edge.component import HaproxyEdge
 from inferstack.edge.values import Address, Backend
 from inferstack.hosts.edge import HostEdge
 from inferstack.hosts.pool import HostPool
-from inferstack.resources.target import Serving
+from inferstack.edge.hosting import Serving
 from inferstack.spec.edge import Edge
 from inferstack.spec.hosts import HostsTarget
 

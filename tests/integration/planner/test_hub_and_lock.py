@@ -7,12 +7,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import yaml
 
+from inferstack import versions
+from inferstack.checks.planning import plan_file, plan_stack
 from inferstack.cli.main import main
 from inferstack.errors import Refusal
-from inferstack.plan import engine
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.finder import ModelFinder
-from inferstack.plan.planner import plan_file, plan_stack
 from inferstack.plan.values import ModelSource
 from inferstack.plan.vllm import overhead
 from inferstack.spec.load import load_stack
@@ -173,7 +173,7 @@ def test_a_lock_outlasts_a_newer_planner_until_the_settings_change(hub, write, m
     file = write(LLAMA_70B, maxModelLen=8192)
     assert main(["lock", str(file)]) == 0
     before = chat(file)
-    monkeypatch.setattr(engine, "VLLM_VERSION", "0.36.0")
+    monkeypatch.setattr(versions, "VLLM", "0.36.0")
     monkeypatch.setattr(overhead, "_ATTENTION_WORKSPACE_GIB", 10)
     after = chat(write(LLAMA_70B, maxModelLen=8192, weight=5))
     assert (after.topology, after.image) == (before.topology, before.image)

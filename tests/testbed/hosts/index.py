@@ -7,13 +7,13 @@ import threading
 import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from inferstack import versions
 from inferstack.hosts.agent.install import HUB_CLIENT, SUPERVISOR
 from inferstack.toolchain.cache import build_once, short_digest
 from inferstack.toolchain.programs import run, version_of
 from tests.testbed.needs import ROOT
 
 HOST_PYTHON = "/usr/bin/python3"
-VLLM_VERSION = "0.35.0"
 
 
 def host_python_version():
@@ -38,10 +38,10 @@ def serve_index(folder, address):
 
 
 def _stand_in_wheel(folder):
-    path, about = folder / f"vllm-{VLLM_VERSION}-py3-none-any.whl", f"vllm-{VLLM_VERSION}.dist-info"
+    path, about = folder / f"vllm-{versions.VLLM}-py3-none-any.whl", f"vllm-{versions.VLLM}.dist-info"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.write(ROOT / "tests/testbed/fake_vllm.py", "fake_vllm.py")
-        wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: vllm\nVersion: {VLLM_VERSION}\n")
+        wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: vllm\nVersion: {versions.VLLM}\n")
         wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{about}/entry_points.txt", "[console_scripts]\nvllm = fake_vllm:main\n")
         wheel.writestr(

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from inferstack.checks.planning import plan_stack
 from inferstack.errors import Refusal
-from inferstack.plan.planner import plan_stack
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from inferstack.checks.planning import plan_stack
 from inferstack.hosts.description import StackHosts, describe_all
 from inferstack.hosts.network import stack_edge_machine
 from inferstack.hosts.placement import place
-from inferstack.plan.planner import plan_stack
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
 

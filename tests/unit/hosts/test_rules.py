@@ -1,12 +1,12 @@
 import pytest
 
+from inferstack.checks.planning import plan_file, plan_stack
 from inferstack.errors import Refusal
 from inferstack.hosts.network import gates_of_other_targets
-from inferstack.hosts.ssh import known_host_key
-from inferstack.plan.planner import plan_file, plan_stack
 from inferstack.spec.base import parse
 from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.stack import Stack
+from inferstack.ssh import known_host_key
 from tests.testbed.needs import ROOT
 from tests.unit.hosts.building import LLAMA, described, planned
 

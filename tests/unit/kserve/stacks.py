@@ -2,9 +2,10 @@
 
 import pytest
 
+from inferstack.checks.planning import plan_stack
 from inferstack.errors import Refusal
-from inferstack.kubernetes.kserve.render import render
-from inferstack.plan.planner import plan_stack
+from inferstack.kubernetes.kserve.objects import service_objects
+from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
 from tests.testbed.needs import ROOT
@@ -20,9 +21,11 @@ def planned(target=None, name="llama", **deployment):
 
 
 def rendered(target=None, **deployment):
-    """Lists of objects, by kind."""
+    """Lists of objects, by kind, without the edge's."""
     by_kind = {}
-    for each in render(planned(target, **deployment), "pool", "test"):
+    for each in Footprint(planned(target, **deployment), "pool", "test").objects(
+        service_objects, ROOT, False
+    ):
         by_kind.setdefault(each["kind"], []).append(each)
     return by_kind
 

@@ -1,8 +1,8 @@
 import pytest
 
+from inferstack.checks.planning import plan_file
+from inferstack.cli.render import stack_objects
 from inferstack.engines import launch
-from inferstack.kubernetes.kserve.render import render
-from inferstack.plan.planner import plan_file
 from tests.testbed.needs import ROOT
 from tests.unit.kserve.stacks import ONE_NODE, containers, pair, rendered, variables
 
@@ -15,7 +15,7 @@ def revision(target=None, **deployment):
 
 
 def test_the_openshift_example():
-    objects = render(plan_file(ROOT / "Pulumi.openshift.yaml"), "openshift", "openshift")
+    objects = stack_objects(plan_file(ROOT / "Pulumi.openshift.yaml"), ROOT)
     by_kind = {each["kind"]: each for each in objects}
     assert not {"PersistentVolumeClaim", "Job"} & set(by_kind)
     runtime, service = by_kind["ServingRuntime"], by_kind["InferenceService"]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from inferstack.checks.planning import plan_stack
 from inferstack.cli.render import stack_objects
 from inferstack.errors import Refusal
-from inferstack.plan.planner import plan_stack
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
 
@@ -26,7 +26,7 @@ def planned(target=None, llama=None, edge=None, *, targets=None, deployments=Non
 
 
 def rendered(*arguments, **more):
-    return stack_objects(planned(*arguments, **more), "live", NOWHERE)
+    return stack_objects(planned(*arguments, **more), NOWHERE)
 
 
 def refusal(*arguments, **more):

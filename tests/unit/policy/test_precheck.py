@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
+from inferstack.checks.planning import plan_file
+from inferstack.checks.quotas import check_plan
 from inferstack.errors import Refusal
-from inferstack.plan.planner import plan_file
-from inferstack.precheck import check_plan
 from tests.testbed.needs import ROOT
 from tests.unit.review.previews import CHAT, planned
 

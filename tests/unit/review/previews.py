@@ -3,17 +3,18 @@
 import json
 from pathlib import Path
 
+from inferstack.checks.planning import plan_stack
+from inferstack.checks.summary import summarize
+from inferstack.cli.render import stack_objects
 from inferstack.hosts.description import StackHosts, as_text, describe_all
 from inferstack.hosts.placement import place
 from inferstack.kinds import KINDS
-from inferstack.plan.planner import plan_stack
 from inferstack.policy.peak import STACK_COMPONENT
 from inferstack.policy.quotas import Quotas
 from inferstack.policy.readers import hosts, runai
 from inferstack.review.markdown import markdown
 from inferstack.review.preview import read_preview
 from inferstack.review.report import report_on_preview
-from inferstack.review.summary import summarize
 from inferstack.runai.request import inference_spec
 from inferstack.spec.base import parse
 from inferstack.spec.stack import Stack
@@ -34,7 +35,9 @@ def _resources(plan):
     target, plans = plan.spec.targets["pool"], plan.on_target("pool")
     found = {(STACK_COMPONENT, "inferstack"): {"capacity": summarize(plan)}}
     if KINDS[target.kind].kubernetes:
-        for manifest in KINDS[target.kind].load("render").render(plan, "pool", "test"):
+        for manifest in stack_objects(plan, Path()):
+            if manifest["metadata"]["name"] == "pool-edge":
+                continue  # these would have a component in their URNs
             found[f"kubernetes:v1:{manifest['kind']}", manifest["metadata"]["name"]] = manifest
     elif target.kind == "runai":
         for each in plans:

@@ -4,10 +4,10 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from inferstack.checks.summary import summarize
 from inferstack.cli.main import main
 from inferstack.policy.peak import STACK_COMPONENT
 from inferstack.review.markdown import marker
-from inferstack.review.summary import summarize
 from tests.unit.policy.objects import TOKEN, container, deployment, pod
 from tests.unit.review.previews import CHAT, planned, review, step, stream
 

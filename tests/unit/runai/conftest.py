@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from inferstack.plan.planner import plan_stack
+from inferstack.checks.planning import plan_stack
 from inferstack.runai import api
 from inferstack.runai.project import _open, open_project
 from inferstack.spec.base import parse

@@ -2,10 +2,10 @@ import shlex
 
 import pytest
 
+from inferstack.checks.planning import plan_file
 from inferstack.engines.launch import rank_script
 from inferstack.engines.vllm import engine_flags
 from inferstack.errors import Refusal
-from inferstack.plan.planner import plan_file
 from inferstack.runai import request
 from inferstack.runai.workloads import gpus_requested
 from inferstack.spec.base import parse

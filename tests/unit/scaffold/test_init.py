@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
+from inferstack.checks.planning import plan_file
 from inferstack.cli.main import main
 from inferstack.kinds import KINDS
-from inferstack.plan.planner import plan_file
 from inferstack.scaffold import project
 from inferstack.scaffold.project import EXAMPLE_STACKS, FILES
 from inferstack.scaffold.requirements import requirement_of

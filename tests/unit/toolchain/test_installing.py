@@ -10,8 +10,7 @@ import pytest
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent.install import SUPERVISOR
-from inferstack.plan import engine
-from inferstack.toolchain import download, ollama, pulumi, vllm
+from inferstack.toolchain import download, pulumi
 from inferstack.toolchain.cache import build_once
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.uv import UV_VERSION
@@ -90,7 +89,3 @@ def test_a_failing_program_is_quoted_without_passwords():
 def test_hosts_get_the_versions_that_are_tested_here():
     assert f"supervisor=={importlib.metadata.version('supervisor')}" == SUPERVISOR
     assert importlib.metadata.version("uv") == UV_VERSION
-
-
-def test_set_up_installs_the_versions_that_the_planner_chooses():
-    assert (ollama.OLLAMA_VERSION, vllm.CPU_VLLM_VERSION) == (engine.OLLAMA_VERSION, engine.VLLM_CPU_VERSION)

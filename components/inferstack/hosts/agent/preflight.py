@@ -13,7 +13,7 @@ from typing import Any
 from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
 from inferstack.hosts.agent.service import all_services, home, port_problem
-from inferstack.hosts.agent.unit import AgentRequest, Unit
+from inferstack.hosts.agent.unit import AgentRequest, Unit, resolved_address
 from inferstack.toolchain.cache import cache_dir
 from inferstack.toolchain.programs import run
 
@@ -33,7 +33,7 @@ def check(unit: Unit, request: AgentRequest) -> dict[str, Any]:
     if unit.ranks:
         findings += [*_gpus(unit), *_paths(unit)]
         facts = {
-            "address": unit.rank_address(),
+            "address": resolved_address(unit.description["address"]),
             "weights": str(install.weights_path(unit.description["model"])),
         }
         unusable = port_problem(facts["address"], 0)

@@ -10,11 +10,13 @@ import shutil
 import socket
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
 from inferstack.hosts.agent.ollama_store import ensure_store
+from inferstack.hosts.agent.rank_inputs import rank_inputs
 from inferstack.hosts.agent.service import Service, all_services, home, read_json
 from inferstack.toolchain.cache import write_file
 from inferstack.toolchain.haproxy import ensure_haproxy
@@ -41,26 +43,19 @@ class Unit:
         whole = all(each and all(map(os.path.exists, [each["python"], *each["needs"]])) for each in staged)
         return whole and read_json(self.folder / "applied.json") == self._record(request)
 
-    def rank_address(self) -> str:
-        try:
-            return str(
-                socket.getaddrinfo(self.description["address"], None, type=socket.SOCK_STREAM)[0][4][0]
-            )
-        except OSError:
-            raise Failure(
-                f"it cannot resolve {self.description['address']}. Set its privateAddress."
-            ) from None
-
     def apply(self, request: AgentRequest) -> None:
         """Install, download and stage. Nothing that stays is restarted: that is for `start`, in turn."""
         description, files = self.description, request["files"]
         how = {"python": install.supervisor_python(description), "startAtBoot": description["startAtBoot"]}
         how["stopSeconds"] = description["stopSeconds"]
         haproxy = str(ensure_haproxy()) if self.proxies else ""
-        engine = self._install_engine(request) if self.ranks else {}
+        installed = self._install_engine(request) if self.ranks else None
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, rank in self.ranks.items():
-            self._stage_rank(self.service(name), rank, engine, files.get(name, {}), how)
+            assert installed
+            _stage_rank(
+                self.service(name), rank_inputs(description, rank), *installed, files.get(name, {}), how
+            )
         for name, proxy in self.proxies.items():
             settings = {
                 "command": [haproxy, "-W", "-db", "-f", "haproxy.cfg"],
@@ -109,38 +104,50 @@ class Unit:
         text = json.dumps([self.description, request["files"]], sort_keys=True)
         return {"owner": self.owner, "digest": hashlib.sha256(text.encode()).hexdigest()}
 
-    def _install_engine(self, request: AgentRequest) -> dict[str, Any]:
+    def _install_engine(self, request: AgentRequest) -> tuple[Path, Path]:
+        """The engine's program, and the folder from which it loads the model."""
         description, model = self.description, self.description["model"]
         program = install.engine_program(description)
         if not program.exists():
             raise Failure(f"{program} does not exist. Check the target's python.environment.")
         in_use = [path for each in self._present() if each.ready for path in each.active["needs"]]
         install.fetch_weights(description, program, request.get("hubToken"), in_use)
-        argv = [str(program), *description["argv"][1:]]
-        if "ollama" in model:
-            weights = ensure_store(program, model)
-            env = {"OLLAMA_MODELS": str(weights), "HOME": str(weights)}
-        else:
-            weights, env = install.weights_path(model), {}
-            argv[model["argument"]] = str(weights)
-        path = os.pathsep.join([str(program.parent), "/usr/local/cuda/bin", "/usr/local/bin", os.defpath])
-        return {"argv": argv, "env": {"PATH": path, **env}, "needs": [str(program), str(weights)]}
+        return program, ensure_store(program, model) if "ollama" in model else install.weights_path(model)
 
-    def _stage_rank(
-        self, service: Service, rank: Any, engine: dict[str, Any], files: dict[str, str], how: dict[str, Any]
-    ) -> None:
-        description = self.description
-        paths = {key: str(service.folder / "active" / name) for key, name in description["fileEnv"].items()}
-        env = {**engine["env"], **description["env"], **rank["env"], **paths}
-        settings = {
-            "command": ["../python", "-I", "-u", "rank.py", *engine["argv"]],
-            "env": {**env, "INFERSTACK_ADDRESS": self.rank_address(), "INFERSTACK_STORE_SCRIPT": _STORE},
-            "listens": rank["listens"],
-            "gpuCount": len(rank["gpus"]),
-            "gpuPool": (description["gpuPool"] or {}).get("indices"),
-        }
-        how = {**how, "needs": engine["needs"]}
-        service.stage(settings, files, how, [install.ENGINE_SCRIPTS / name for name in ("rank.py", _STORE)])
+
+def resolved_address(address: str) -> str:
+    try:
+        return str(socket.getaddrinfo(address, None, type=socket.SOCK_STREAM)[0][4][0])
+    except OSError:
+        raise Failure(f"it cannot resolve {address}. Set its privateAddress.") from None
+
+
+def _stage_rank(
+    service: Service,
+    inputs: dict[str, Any],
+    program: Path,
+    weights: Path,
+    files: dict[str, str],
+    how: dict[str, Any],
+) -> None:
+    argv = [str(program), *inputs["argv"][1:]]
+    env = {
+        "PATH": os.pathsep.join([str(program.parent), "/usr/local/cuda/bin", "/usr/local/bin", os.defpath])
+    }
+    if "ollama" in inputs["model"]:
+        env.update(OLLAMA_MODELS=str(weights), HOME=str(weights))
+    else:
+        argv[inputs["model"]["argument"]] = str(weights)
+    env.update(inputs["env"])
+    env.update({key: str(service.folder / "active" / name) for key, name in inputs["fileEnv"].items()})
+    env.update(INFERSTACK_ADDRESS=resolved_address(inputs["address"]), INFERSTACK_STORE_SCRIPT=_STORE)
+    settings = {
+        "command": ["../python", "-I", "-u", "rank.py", *argv],
+        "env": env,
+        **{key: inputs[key] for key in ("listens", "gpuCount", "gpuPool")},
+    }
+    how = {**how, "needs": [str(program), str(weights)]}
+    service.stage(settings, files, how, [install.ENGINE_SCRIPTS / name for name in ("rank.py", _STORE)])
 
 
 def _together(work: Callable[[Service], None], services: Iterable[Service]) -> None:

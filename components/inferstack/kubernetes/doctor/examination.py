@@ -1,6 +1,6 @@
 """All of `doctor`'s checks of one target, in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ApiError, ClusterApi
@@ -19,13 +19,12 @@ def examine(
     controller: Controller,
     objects: Sequence[Manifest],
     *,
-    has_token: Callable[[], bool],
+    has_token: bool,
 ) -> Iterator[Check]:
     """`objects` are all that the target would make."""
-    if not footprint.target.hf_token_secret:
+    if footprint.stores_token and not has_token:
         for problem in token_problems(footprint.downloads):
-            if not has_token():
-                yield Check("Hugging Face token", False, problem.message, problem.fix)
+            yield Check("Hugging Face token", False, problem.message, problem.fix)
     try:
         api = ClusterApi(footprint.namespace, footprint.target.context)
         yield cluster_check(api)

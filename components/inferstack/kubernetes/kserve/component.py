@@ -5,14 +5,15 @@ from collections.abc import Iterable
 
 import pulumi
 
+from inferstack.edge.hosting import Serving
 from inferstack.errors import Problem
-from inferstack.kubernetes.cluster import Cluster, digest_of
+from inferstack.kubernetes.cluster import Cluster
 from inferstack.kubernetes.engine_component import EngineComponent
 from inferstack.kubernetes.kserve.names import service_names
-from inferstack.kubernetes.kserve.objects import Replicas
+from inferstack.kubernetes.kserve.objects import service_objects
 from inferstack.kubernetes.kserve.rules import namespace_problems, service_problems
+from inferstack.kubernetes.manifests.engine import EngineInputs
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import Serving
 from inferstack.spec.kserve import KServeTarget
 
 _SERVICE_WATCH = "inferstack.kubernetes.kserve.watch:ServiceWatch"
@@ -27,18 +28,16 @@ class KServeRuntime(EngineComponent):
     def _problems(self, plan: DeploymentPlan, cluster: Cluster) -> Iterable[Problem]:
         return [*service_problems(plan), *namespace_problems("cluster.namespace", cluster.namespace)]
 
-    def _register(self, name: str) -> None:
-        plan, cluster = self._plan, self._cluster
+    def _register(self, name: str, inputs: EngineInputs) -> None:
+        plan, cluster, objects = self._plan, self._cluster, service_objects(inputs)
         self._has_routes = plan.target_as(KServeTarget).route
-        identity = self._security.identity
-        replicas = Replicas(cluster.scope, plan, identity, self._weights, digest_of, pulumi.Output.concat)
-        before = self._prepare(name, replicas.surroundings(self._callers, self._scrapers))
+        before = self._prepare(name, objects)
 
         self.service_names = services = service_names(plan, cluster.namespace)
-        settings = self._watch_settings(replicas.revision)
+        settings = self._watch_settings(objects.revision)
         # From the last to the first, so that added replicas serve before an old one stops.
         for index in reversed(range(len(services))):
-            runtime, service = replicas.pair(index)
+            runtime, service = objects.runtimes[index], objects.workloads[index]
             made = cluster.register(f"{name}-{index}-runtime", [runtime], self._child(before))
             before = cluster.register(f"{name}-{index}", [service], self._workload([*before, *made]))
             if index:
@@ -46,7 +45,7 @@ class KServeRuntime(EngineComponent):
                 before = [cluster.watcher(f"{name}-{index}-turn", _TURN_WATCH, turn, self._child(before))]
         settings["services"] = services
         self.ready = watcher = cluster.watcher(f"{name}-ready", _SERVICE_WATCH, settings, self._child(before))
-        self._note_served(name)
+        self._note_served(name, objects)
         self.route_urls: pulumi.Output[list[str]] = watcher.found.apply(
             lambda found: found["urls"].split() if self._has_routes else []
         )

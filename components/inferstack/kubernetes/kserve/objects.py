@@ -3,19 +3,15 @@
 KServe gives an InferenceService one group of pods, so each replica is a pair of its own.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from inferstack.kubernetes.kserve import names, openshift_ai
 from inferstack.kubernetes.kserve.pods import head_pod, worker_pod
 from inferstack.kubernetes.kserve.releases import Release
-from inferstack.kubernetes.manifests.names import REVISION, Leaf, Manifest, Scope, digest, present
-from inferstack.kubernetes.manifests.network import surrounding_objects
-from inferstack.kubernetes.manifests.pods import MODELS, Weights, workload_labels
-from inferstack.kubernetes.manifests.security import PodIdentity
-from inferstack.plan.values import DeploymentPlan
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
+from inferstack.kubernetes.manifests.names import REVISION, Leaf, Manifest, present
+from inferstack.kubernetes.manifests.pods import MODELS, workload_labels
 from inferstack.spec.kserve import KServeTarget
 
 MODEL_MOUNT = "/mnt/models"
@@ -33,52 +29,52 @@ def release_annotations(release: Release) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True)
-class Replicas:
-    """`digest_of` and `concat` are replaced where leaves are Outputs."""
+def service_objects(inputs: EngineInputs) -> EngineObjects:
+    replicas, surroundings = _Replicas(inputs), inputs.surroundings()
+    for policy in (each for each in surroundings if each["kind"] == "NetworkPolicy"):
+        policy["spec"]["ingress"] += openshift_ai.ingress_rules(inputs.plan.target_as(KServeTarget))
+    pairs = [replicas.pair(replica) for replica in range(inputs.plan.topology.replicas)]
+    runtimes, services = [runtime for runtime, _ in pairs], [service for _, service in pairs]
+    return EngineObjects(replicas.revision, surroundings, services, inputs.records(), runtimes)
 
-    scope: Scope
-    plan: DeploymentPlan
-    identity: PodIdentity
-    weights: Weights
-    digest_of: Callable[[Any], Leaf] = digest
-    concat: Callable[..., Leaf] = lambda *parts: "".join(parts)
+
+@dataclass(frozen=True)
+class _Replicas:
+    inputs: EngineInputs
 
     @cached_property
     def revision(self) -> Leaf:
         """Changes whenever KServe would replace the pods, which across nodes is on any edit."""
-        strategy = self._strategy if self.plan.topology.nodes > 1 else {}
-        return self.digest_of(self._pair(0, revision="", host="", strategy=strategy))
+        strategy = self._strategy if self.inputs.plan.topology.nodes > 1 else {}
+        return self.inputs.digest_of(self._pair(0, revision="", host="", strategy=strategy))
 
     def pair(self, replica: int) -> tuple[Manifest, Manifest]:
         """The runtime and the service."""
         # Workers must meet no head but that of their own replica and revision.
-        host = self.digest_of([self.revision, replica])
+        host = self.inputs.digest_of([self.revision, replica])
         return self._pair(replica, revision=self.revision, host=host, strategy=self._strategy)
-
-    def surroundings(self, clients: Sequence[Manifest], scrapers: Sequence[Manifest]) -> list[Manifest]:
-        objects = surrounding_objects(self.scope, self.plan, self.identity, clients, scrapers)
-        for policy in (each for each in objects if each["kind"] == "NetworkPolicy"):
-            policy["spec"]["ingress"] += openshift_ai.ingress_rules(self.plan.target_as(KServeTarget))
-        return objects
 
     @property
     def _strategy(self) -> Manifest:
         """KServe's default waits for a whole new group to fit beside the old one, for ever if need be."""
-        if not self.plan.surge_replicas:
+        if not self.inputs.plan.surge_replicas:
             return {"type": "Recreate"}
         return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
 
     def _pair(
         self, replica: int, *, revision: Leaf, host: Leaf, strategy: Manifest
     ) -> tuple[Manifest, Manifest]:
-        plan, scope, target = self.plan, self.scope, self.plan.target_as(KServeTarget)
+        inputs = self.inputs
+        plan, scope, target = inputs.plan, inputs.scope, inputs.plan.target_as(KServeTarget)
         name = names.service_name(plan.identity, replica, scope.namespace)
-        folder, uri = self.weights.folder, None
-        if self.weights.claim is not None:
-            folder, uri = MODEL_MOUNT, self.concat("pvc://", self.weights.claim, folder.removeprefix(MODELS))
+        folder, uri = inputs.weights.folder, None
+        if inputs.weights.claim is not None:
+            folder, uri = (
+                MODEL_MOUNT,
+                inputs.concat("pvc://", inputs.weights.claim, folder.removeprefix(MODELS)),
+            )
 
-        in_runtime, in_service, resources = _split(head_pod(scope, plan, self.identity, folder, host))
+        in_runtime, in_service, resources = _split(head_pod(scope, plan, inputs.identity, folder, host))
         runtime = {"supportedModelFormats": [{"name": _FORMAT, "autoSelect": False}], **in_runtime}
         predictor = {
             **in_service,
@@ -93,7 +89,7 @@ class Replicas:
             ),
         }
         if plan.topology.nodes > 1:
-            in_runtime, in_service, resources = _split(worker_pod(scope, plan, self.identity, folder, host))
+            in_runtime, in_service, resources = _split(worker_pod(scope, plan, inputs.identity, folder, host))
             sizes = {
                 "tensorParallelSize": plan.topology.tensor_parallel_size,
                 "pipelineParallelSize": plan.topology.pipeline_parallel_size,

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from inferstack.kubernetes.api import ApiError
 from inferstack.kubernetes.doctor.controller import SAMPLE_NAME, Controller
 from inferstack.kubernetes.kserve.names import INFERENCE_SERVICE, REPLICA
-from inferstack.kubernetes.kserve.objects import release_annotations
+from inferstack.kubernetes.kserve.objects import release_annotations, service_objects
 from inferstack.kubernetes.kserve.releases import Release
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.operations import KubernetesOperations, engine_container
 from inferstack.kubernetes.watch.diagnosis import name_of
@@ -21,6 +22,9 @@ _JOINING_BYTES = 4096
 
 class _KServeOperations(KubernetesOperations):
     replica_label = REPLICA
+
+    def engine_objects(self, inputs: EngineInputs) -> EngineObjects:
+        return service_objects(inputs)
 
     def controller(self) -> Controller:
         target = self.footprint.target

@@ -4,7 +4,7 @@ from inferstack.kubernetes.kserve.component import KServeRuntime
 from inferstack.kubernetes.kserve.names import INFERENCE_SERVICE, SERVING_RUNTIME, service_names
 from inferstack.kubernetes.target import ClusterTarget
 from inferstack.plan.values import DeploymentPlan
-from inferstack.resources.target import Context, Target
+from inferstack.target import Context, Target
 
 
 class _KServeTarget(ClusterTarget):

@@ -1,23 +1,18 @@
 """A deployment's LeaderWorkerSet, and the objects around it."""
 
-from collections.abc import Callable
-from typing import Any
-
 from inferstack.engines import launch
 from inferstack.kubernetes.manifests.apis import LEADER_WORKER_SET, SCALED_OBJECT
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import (
     REVISION,
     Leaf,
     Manifest,
-    Scope,
-    digest,
     engine_selector,
     object_name,
     present,
 )
-from inferstack.kubernetes.manifests.pods import Weights, engine_pod, workload_labels
+from inferstack.kubernetes.manifests.pods import engine_pod, workload_labels
 from inferstack.kubernetes.manifests.ray import ray_token_variables
-from inferstack.kubernetes.manifests.security import PodIdentity
 from inferstack.kubernetes.manifests.variables import field_variable
 from inferstack.plan.values import DeploymentPlan
 
@@ -29,13 +24,16 @@ def surge(plan: DeploymentPlan) -> int:
     return min(plan.surge_replicas, 1)
 
 
-def leader_worker_set(
-    scope: Scope,
-    plan: DeploymentPlan,
-    identity: PodIdentity,
-    weights: Weights,
-    digest_of: Callable[[Any], Leaf] = digest,
-) -> Manifest:
+def group_objects(inputs: EngineInputs) -> EngineObjects:
+    workload, revision = _leader_worker_set(inputs)
+    return EngineObjects(
+        revision, inputs.surroundings(), [workload], inputs.records(), autoscalers=_autoscalers(inputs)
+    )
+
+
+def _leader_worker_set(inputs: EngineInputs) -> tuple[Manifest, Leaf]:
+    """The set, and the revision of its pods."""
+    scope, plan, identity, weights = inputs.scope, inputs.plan, inputs.identity, inputs.weights
     options = plan.spec.kubernetes
     place = [
         field_variable(launch.RANK, f"metadata.labels['{WORKER_INDEX}']"),
@@ -46,7 +44,7 @@ def leader_worker_set(
         f"{role}Template": engine_pod(scope, plan, role=role, identity=identity, weights=weights, place=place)
         for role in ("leader", "worker")
     }
-    revision = digest_of([pods, plan.topology.nodes, options.topology_key])
+    revision = inputs.digest_of([pods, plan.topology.nodes, options.topology_key])
     spec = present(
         replicas=None if plan.spec.autoscaling else plan.topology.replicas,
         # Under LeaderReady the workers would wait for a leader that waits for them.
@@ -61,7 +59,7 @@ def leader_worker_set(
             **{key: _stamped(pod, revision) for key, pod in pods.items()},
         },
     )
-    return scope.object(
+    workload = scope.object(
         LEADER_WORKER_SET.api_version,
         LEADER_WORKER_SET.kind,
         object_name(plan.identity),
@@ -69,6 +67,7 @@ def leader_worker_set(
         annotations=present(**{"leaderworkerset.sigs.k8s.io/exclusive-topology": options.topology_key}),
         spec=spec,
     )
+    return workload, revision
 
 
 def _stamped(pod: Manifest, revision: Leaf) -> Manifest:
@@ -76,12 +75,8 @@ def _stamped(pod: Manifest, revision: Leaf) -> Manifest:
     return {**pod, "metadata": {**pod["metadata"], "annotations": annotations}}
 
 
-def revision_of(workload: Manifest) -> Leaf:
-    return workload["spec"]["leaderWorkerTemplate"]["workerTemplate"]["metadata"]["annotations"][REVISION]
-
-
-def autoscaler_objects(scope: Scope, plan: DeploymentPlan, query: Leaf | None = None) -> list[Manifest]:
-    """`query` stands in for `waiting_query` where the namespace is an Output."""
+def _autoscalers(inputs: EngineInputs) -> list[Manifest]:
+    scope, plan = inputs.scope, inputs.plan
     scaling, name = plan.spec.autoscaling, object_name(plan.identity)
     if scaling is None:
         return []
@@ -90,7 +85,7 @@ def autoscaler_objects(scope: Scope, plan: DeploymentPlan, query: Leaf | None = 
         "metricType": "AverageValue",
         "metadata": {
             "serverAddress": scaling.prometheus_url,
-            "query": waiting_query(plan, scope.namespace) if query is None else query,
+            "query": scaling.query or _waiting_query(inputs),
             "threshold": f"{scaling.waiting_requests_per_replica:g}",
             **({"authModes": "bearer"} if scaling.trigger_authentication else {}),
         },
@@ -129,7 +124,6 @@ def autoscaler_objects(scope: Scope, plan: DeploymentPlan, query: Leaf | None = 
     ]
 
 
-def waiting_query(plan: DeploymentPlan, namespace: str) -> str:
-    given = plan.spec.autoscaling.query if plan.spec.autoscaling else None
-    leaders = f'namespace="{namespace}",pod=~"{object_name(plan.identity)}-[0-9]+"'
-    return given or f"sum(vllm:num_requests_waiting{{{leaders}}})"
+def _waiting_query(inputs: EngineInputs) -> Leaf:
+    leaders = f'",pod=~"{object_name(inputs.plan.identity)}-[0-9]+"'
+    return inputs.concat('sum(vllm:num_requests_waiting{namespace="', inputs.scope.namespace, leaders, "})")

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from inferstack.kubernetes.doctor.controller import SAMPLE_CONTAINER, SAMPLE_NAME, Controller
-from inferstack.kubernetes.lws.objects import GROUP_INDEX, WORKER_INDEX
+from inferstack.kubernetes.lws.objects import GROUP_INDEX, WORKER_INDEX, group_objects
 from inferstack.kubernetes.manifests.apis import LEADER_WORKER_SET
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import Manifest, object_name
 from inferstack.kubernetes.operations import KubernetesOperations
 from inferstack.kubernetes.watch.engine import leaders
@@ -23,6 +24,9 @@ def _version_fix(installed: str) -> str | None:
 
 class _LwsOperations(KubernetesOperations):
     replica_label = GROUP_INDEX
+
+    def engine_objects(self, inputs: EngineInputs) -> EngineObjects:
+        return group_objects(inputs)
 
     def controller(self) -> Controller:
         template = {"workerTemplate": {"spec": {"containers": [SAMPLE_CONTAINER]}}}

@@ -3,7 +3,7 @@
 from inferstack.kubernetes.lws.component import LeaderWorkerGroup
 from inferstack.kubernetes.manifests.apis import LEADER_WORKER_SET
 from inferstack.kubernetes.target import ClusterTarget
-from inferstack.resources.target import Context, Target
+from inferstack.target import Context, Target
 
 
 def connect(name: str, context: Context) -> Target:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from inferstack import versions
 from inferstack.kubernetes.manifests.edge import ROUTE_APIS
 from inferstack.kubernetes.manifests.footprint import Footprint
 
@@ -21,8 +22,8 @@ class RequiredApi:
 LEADER_WORKER_SET = RequiredApi(
     "leaderworkerset.x-k8s.io/v1",
     "LeaderWorkerSet",
-    "Install its controller: helm install lws oci://registry.k8s.io/lws/charts/lws --version 0.10.0 "
-    "--namespace lws-system --create-namespace",
+    "Install its controller: helm install lws oci://registry.k8s.io/lws/charts/lws "
+    f"--version {versions.LEADER_WORKER_SET} --namespace lws-system --create-namespace",
 )
 SCALED_OBJECT = RequiredApi("keda.sh/v1alpha1", "ScaledObject", "Install KEDA, or remove autoscaling.")
 

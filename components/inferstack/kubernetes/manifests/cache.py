@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from inferstack.engines.scripts.download import SERVED
@@ -54,8 +54,57 @@ class TokenReference:
     optional: bool = False
 
 
-def token_secret(scope: Scope, name: str, token: Leaf) -> Manifest:
-    return scope.object("v1", "Secret", name, type="Opaque", stringData={TOKEN_KEY: token})
+def token_reference(name: str, existing_name: Leaf | None, existing_key: Leaf) -> TokenReference:
+    """Our own Secret is optional, so that the Job is the same with a token and without."""
+    own = TokenReference(name, optional=True)
+    return own if existing_name is None else TokenReference(existing_name, existing_key)
+
+
+def token_objects(scope: Scope, name: str, token: Leaf | None) -> list[Manifest]:
+    if token is None:
+        return []
+    return [scope.object("v1", "Secret", name, type="Opaque", stringData={TOKEN_KEY: token})]
+
+
+@dataclass(frozen=True)
+class CacheObjects:
+    """All that a model cache makes."""
+
+    claim: Manifest | None
+    """None where the claim is the user's, or where nothing is downloaded."""
+    jobs: Mapping[str, Manifest]
+    """By the deployment's identity."""
+
+    def __iter__(self) -> Iterator[Manifest]:
+        return filter(None, [self.claim, *self.jobs.values()])
+
+
+def cache_objects(
+    scope: Scope,
+    name: str,
+    downloads: Sequence[DeploymentPlan],
+    *,
+    identity: PodIdentity,
+    token: TokenReference | None,
+    settings: Cache,
+    storage_class: Leaf | None,
+    existing_claim: Leaf | None,
+) -> CacheObjects:
+    claim_name = name if existing_claim is None else existing_claim
+    jobs = {
+        plan.identity: _download_job(
+            scope, plan, claim_name=claim_name, identity=identity, token=token, settings=settings
+        )
+        for plan in downloads
+    }
+    if existing_claim is not None or not downloads:
+        return CacheObjects(None, jobs)
+    spec = present(
+        accessModes=[settings.access_mode],
+        storageClassName=storage_class,
+        resources={"requests": {"storage": settings.size or default_size(downloads)}},
+    )
+    return CacheObjects(scope.object("v1", "PersistentVolumeClaim", name, spec=spec), jobs)
 
 
 def spans_nodes(plans: Sequence[DeploymentPlan]) -> bool:
@@ -68,15 +117,6 @@ def default_size(plans: Iterable[DeploymentPlan]) -> str:
     """Room for two revisions of each model."""
     gib = gib_for_two_revisions(download_bytes(plans, _UNKNOWN_MODEL_BYTES))
     return f"{max(1, math.ceil(gib / _SIZE_STEP_GIB)) * _SIZE_STEP_GIB}Gi"
-
-
-def claim(scope: Scope, name: str, settings: Cache, size: str, storage_class: Leaf | None) -> Manifest:
-    spec = present(
-        accessModes=[settings.access_mode],
-        storageClassName=storage_class,
-        resources={"requests": {"storage": size}},
-    )
-    return scope.object("v1", "PersistentVolumeClaim", name, spec=spec)
 
 
 def weights_of(plan: DeploymentPlan, cache_claim: Leaf | None) -> Weights:
@@ -104,7 +144,7 @@ def download_selector(identity: str) -> dict[str, str]:
     return {COMPONENT: "download", INSTANCE: object_name(identity, "download")}
 
 
-def download_job(
+def _download_job(
     scope: Scope,
     plan: DeploymentPlan,
     *,

@@ -10,6 +10,7 @@ from inferstack.edge.secret_files import secret_file_names
 from inferstack.edge.values import Backend
 from inferstack.kubernetes.manifests import cache
 from inferstack.kubernetes.manifests.edge import edge_objects, edge_site
+from inferstack.kubernetes.manifests.engine import EngineInputs, EngineRenderer
 from inferstack.kubernetes.manifests.names import (
     MASK,
     Manifest,
@@ -25,6 +26,7 @@ from inferstack.kubernetes.manifests.security import PodIdentity, account_object
 from inferstack.kubernetes.monitoring.objects import monitoring_objects
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.policy.resource_quota import resource_quota
+from inferstack.spec.edge import Edge
 from inferstack.spec.gpus import resolve_gpu
 from inferstack.spec.kubernetes import KubernetesTarget
 
@@ -69,19 +71,27 @@ class Footprint:
         return PodIdentity(self.account_name, target.security, target.openshift, target.image_pull_secrets)
 
     @property
+    def cache_name(self) -> str:
+        return object_name(self.name, "models")
+
+    @property
     def claim_name(self) -> str:
-        return self.target.cache.existing_claim or object_name(self.name, "models")
+        return self.target.cache.existing_claim or self.cache_name
 
     @property
     def token_name(self) -> str:
         return object_name(self.name, "hf-token")
 
     @property
-    def token(self) -> cache.TokenReference:
+    def stores_token(self) -> bool:
+        """Whether the stack's Hub token, if it has one, goes into a Secret here."""
+        return bool(self.downloads) and not self.target.hf_token_secret
+
+    @property
+    def existing_token(self) -> tuple[str | None, str]:
+        """The name of the user's own Secret, if there is one, and the key to read."""
         given = self.target.hf_token_secret
-        # Optional, so that the Job is the same with a token and without.
-        own = cache.TokenReference(self.token_name, optional=True)
-        return cache.TokenReference(given.name, given.key) if given else own
+        return (given.name, given.key) if given else (None, cache.TOKEN_KEY)
 
     @property
     def edge_name(self) -> str:
@@ -142,35 +152,36 @@ class Footprint:
         )
         return monitoring_objects(self.scope, settings, self.deployments, edge) if settings else []
 
-    def foundation_objects(self) -> list[Manifest]:
-        """Namespace, account, token, claim, monitoring and downloads, with secrets masked."""
-        scope, target, settings = self.scope, self.target, self.target.cache
-        objects = [self.namespace_object(), *account_objects(scope, self.account_name, self.identity)]
-        if any(plan.model.gated for plan in self.downloads) and not target.hf_token_secret:
-            objects.append(cache.token_secret(scope, self.token_name, MASK))
-        if self.downloads and not settings.existing_claim:
-            size = settings.size or cache.default_size(self.downloads)
-            objects.append(cache.claim(scope, self.claim_name, settings, size, target.storage_class))
-        return (
-            objects
-            + self.monitoring_objects()
-            + [cache.served_record(scope, plan) for plan in self.downloads]
-            + [
-                cache.download_job(
-                    scope,
-                    plan,
-                    claim_name=self.claim_name,
-                    identity=self.identity,
-                    token=self.token,
-                    settings=settings,
-                )
-                for plan in self.downloads
-            ]
-        )
+    def objects(self, render_engine: EngineRenderer, directory: Path, has_token: bool) -> list[Manifest]:
+        """All that the target's components make, but for the edge, with secrets masked."""
+        scope, identity, settings = self.scope, self.identity, self.target.cache
+        # `up` refuses a gated model without a token, so one that goes ahead has it.
+        has_token = has_token or any(plan.model.gated for plan in self.downloads)
+        engines = [
+            EngineInputs(scope, plan, identity, self.weights(plan), self.clients, self.scrapers)
+            for plan in self.deployments
+        ]
+        return [
+            self.namespace_object(),
+            *self.quota_objects(directory),
+            *account_objects(scope, self.account_name, identity),
+            *cache.token_objects(scope, self.token_name, MASK if has_token and self.stores_token else None),
+            *cache.cache_objects(
+                scope,
+                self.cache_name,
+                self.downloads,
+                identity=identity,
+                token=cache.token_reference(self.token_name, *self.existing_token),
+                settings=settings,
+                storage_class=self.target.storage_class,
+                existing_claim=settings.existing_claim,
+            ),
+            *self.monitoring_objects(),
+            *(manifest for inputs in engines for manifest in render_engine(inputs)),
+        ]
 
-    def edge_objects(self, backends: Sequence[Backend]) -> list[Manifest]:
-        """With secrets masked."""
-        edge = self.plan.spec.edge
+    def edge_objects(self, edge: Edge, backends: Sequence[Backend]) -> list[Manifest]:
+        """The edge's objects, with secrets masked."""
         site = edge_site(edge, self.edge_name, self.namespace, self.target.cluster_domain)
         files = edge_files(edge, backends, site)
         return edge_objects(

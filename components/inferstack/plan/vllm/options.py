@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 
-from inferstack.engines.conflicts import read_flags
 from inferstack.errors import Problem, refuse_if_any
+from inferstack.plan.conflicts import read_flags
 from inferstack.spec.deployment import Deployment
 
 _SIZING_OVERRIDES = re.compile(

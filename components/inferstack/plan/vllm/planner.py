@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from inferstack.engines.conflicts import conflicts
 from inferstack.errors import Problem, Refusal, refuse_if_any
+from inferstack.plan.conflicts import conflicts
 from inferstack.plan.engine import (
     EngineBuild,
     can_launch,

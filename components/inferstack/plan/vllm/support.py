@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
-from inferstack.engines.conflicts import read_flags
 from inferstack.errors import Problem
+from inferstack.plan.conflicts import read_flags
 from inferstack.plan.dtypes import dtype_name
 from inferstack.plan.models.architectures import FLOAT16_UNSTABLE
 from inferstack.plan.models.facts import Quantization

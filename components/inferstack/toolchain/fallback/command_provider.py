@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from typing import Any
 
 import grpc
@@ -14,11 +15,9 @@ from pulumi.runtime._grpc_settings import _GRPC_CHANNEL_OPTIONS
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 from pulumi.runtime.rpc import UNKNOWN, _special_secret_sig, _special_sig_key
 
+from inferstack import ssh
 from inferstack.errors import Failure
-from inferstack.hosts import ssh
 from inferstack.toolchain.fallback.serving import serve_until_engine_ends
-
-VERSION = "1.2.1"
 
 _TYPE = "command:remote:Command"
 _INPUTS = {"connection", "create", "update", "delete", "stdin", "triggers", "addPreviousOutputInEnv"}
@@ -91,7 +90,7 @@ def _reporting(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Any], A
 
 class CommandProvider(provider_pb2_grpc.ResourceProviderServicer):
     def GetPluginInfo(self, request: Any, context: Any) -> Any:
-        return plugin_pb2.PluginInfo(version=VERSION)
+        return plugin_pb2.PluginInfo(version=metadata.version("pulumi-command"))
 
     def Configure(self, request: Any, context: Any) -> Any:
         return provider_pb2.ConfigureResponse(acceptSecrets=True, supportsPreview=False)

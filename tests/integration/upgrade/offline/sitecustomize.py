@@ -35,6 +35,6 @@ def _cut_off_dynamic_providers():
 if "pulumi.dynamic" in sys.orig_argv:
     _cut_off_dynamic_providers()
 elif any(word.endswith("command_provider") for word in sys.orig_argv):
-    from inferstack.hosts import ssh
+    from inferstack import ssh
 
     ssh.connected, ssh.execute = contextlib.nullcontext, lambda *_: (0, "", "")

@@ -41,7 +41,7 @@ _REFUSED_FLAGS = {
     **dict.fromkeys(("--nnodes", "--node-rank", "--master-addr", "--master-port"), _SET_FOR_YOU),
     **dict.fromkeys(("--data-parallel-size", "--prefill-context-parallel-size"), _MORE_GPUS),
 }
-# Flags that the memory model reads.
+# Flags whose values we read.
 _READ_FLAGS = (
     "--block-size",
     "--compilation-config",
@@ -56,6 +56,7 @@ _READ_FLAGS = (
     "--kv-cache-memory-bytes",
     "--language-model-only",
     "--limit-mm-per-prompt",
+    "--load-format",
     "--max-cudagraph-capture-size",
     "--max-num-batched-tokens",
     "--max-num-seqs",

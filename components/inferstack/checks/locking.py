@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from inferstack.checks.planning import plan_with_lock
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.lock import FORMAT, Lock, LockedDeployment, LockedModel, engine_digest, layout_digest
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.finder import Model, ModelFinder, is_commit, lock_key
 from inferstack.plan.models.source import model_reference
-from inferstack.plan.planner import plan_with_lock
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.stack import Stack

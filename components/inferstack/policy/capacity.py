@@ -1,18 +1,19 @@
-"""One deployment as `summarize` recorded it."""
+"""One deployment of a plan, as a stack's state keeps it for the quotas and the review."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from inferstack.policy.workload import PoolKind
 from inferstack.wording import HOURS_PER_MONTH
 
 
 class Capacity(BaseModel):
-    """Lenient, because the state may have been written by another release."""
+    """An entry of the `capacity` output. It is read leniently, as another release may have written it."""
 
-    model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
 
     name: str
     identity: str
@@ -20,26 +21,32 @@ class Capacity(BaseModel):
     takes_traffic: bool = True
     target: str = ""
     kind: str = ""
-    pool: tuple[str, ...] = ()
+    pool: tuple[PoolKind, str] | None = None
+    """Its section and name in the quotas file."""
     model: str = ""
     model_kind: str = ""
-    revision: str = ""
-    checkpoint_bytes: int = 0
+    revision: str | None = None
+    checkpoint_bytes: int | None = None
     engine: str = ""
-    gpu: str = ""
+    gpu: str | None = None
     gpu_hourly_cost: float | None = None
     tensor_parallel_size: int = 1
     pipeline_parallel_size: int = 1
+    launcher: str = ""
     nodes: int = 1
+    gpus_per_node: int = 0
+    total_gpus: int = 0
     gpus_per_replica: int = 0
     replicas: int = 0
     max_replicas: int = 0
+    surge_replicas: int = 0
     max_model_len: int | None = None
     kv_cache_tokens: int | None = None
     way_in: tuple[str, ...] = ()
+    """What its clients rely on. When one of these goes, they are cut off though the model serves."""
 
     @property
-    def weights(self) -> tuple[str, str]:
+    def weights(self) -> tuple[str, str | None]:
         return self.model, self.revision
 
     @property
@@ -49,6 +56,16 @@ class Capacity(BaseModel):
     def monthly_cost(self, replicas: int) -> float | None:
         price = self.gpu_hourly_cost
         return None if price is None else replicas * self.gpus_per_replica * price * HOURS_PER_MONTH
+
+
+def write_capacity(capacities: Iterable[Capacity]) -> dict[str, Any]:
+    """Plain JSON, by deployment."""
+    return {
+        each.name: each.model_dump(
+            mode="json", by_alias=True, exclude={"name"}, exclude_unset=True, exclude_none=True
+        )
+        for each in capacities
+    }
 
 
 def read_capacity(summary: Mapping[str, Any]) -> dict[str, Capacity]:

@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+from inferstack.checks.summary import summarize
 from inferstack.errors import Problem, refuse_if_any
 from inferstack.plan.values import StackPlan
 from inferstack.policy.peak import announced_claims
 from inferstack.policy.quotas import QUOTAS_FILE, Quotas, project_quotas
 from inferstack.policy.usage import usage
-from inferstack.review.summary import summarize
 
 
 def check_plan(plan: StackPlan, stack: str, directory: Path) -> None:

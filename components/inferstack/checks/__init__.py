@@ -1,0 +1,1 @@
+"""What judges a whole stack, and so sits above the targets."""

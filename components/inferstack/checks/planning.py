@@ -1,0 +1,61 @@
+"""A stack's plan, once the rules of its targets and its edge have passed it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from inferstack.edge import rules as edge_rules
+from inferstack.errors import refuse_if_any
+from inferstack.hosts import rules as hosts_rules
+from inferstack.kinds import Findings
+from inferstack.kubernetes.kserve import rules as kserve_rules
+from inferstack.kubernetes.lws import rules as lws_rules
+from inferstack.plan.lock import Lock, read_lock
+from inferstack.plan.planner import draft_plan
+from inferstack.plan.values import StackPlan
+from inferstack.runai import rules as runai_rules
+from inferstack.spec.load import load_stack, stack_name_of
+from inferstack.spec.stack import Stack
+
+_RULES: dict[str, Callable[[StackPlan, str], Findings]] = {
+    "lws": lws_rules.check,
+    "kserve": kserve_rules.check,
+    "runai": runai_rules.check,
+    "hosts": hosts_rules.check,
+}
+
+
+def plan_file(path: Path) -> StackPlan:
+    return plan_stack(load_stack(path), path.parent, stack_name_of(path))
+
+
+def plan_stack(
+    stack: Stack, directory: Path, stack_name: str | None = None, *, hf_token: str | None = None
+) -> StackPlan:
+    """Plans `stack`. `directory` holds the lock file, and is what relative paths start from."""
+    return plan_with_lock(stack, directory, stack_name, read_lock(directory, stack_name), hf_token)
+
+
+def plan_with_lock(
+    stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, hf_token: str | None = None
+) -> StackPlan:
+    draft = draft_plan(stack, directory, stack_name, lock, hf_token)
+    findings = [_RULES[stack.targets[name].kind](draft.plan, name) for name in draft.targets]
+    if draft.has_edge:
+        findings.append(edge_rules.check(draft.plan))
+    refuse_if_any([*draft.problems, *(problem for found in findings for problem in found.problems)])
+    return _with_findings(draft.plan, findings)
+
+
+def _with_findings(plan: StackPlan, findings: list[Findings]) -> StackPlan:
+    warnings = {name: list(it.warnings) for name, it in plan.deployments.items()}
+    for name, warning in (pair for found in findings for pair in found.warnings):
+        warnings[name].append(warning)
+    return replace(
+        plan,
+        deployments={
+            name: replace(it, warnings=tuple(dict.fromkeys(warnings[name])))
+            for name, it in plan.deployments.items()
+        },
+        notes=tuple(dict.fromkeys(note for found in findings for note in found.notes)),
+    )

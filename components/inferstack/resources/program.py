@@ -1,0 +1,35 @@
+"""What a running Pulumi program needs of its surroundings: its secrets, and ways to refuse."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import pulumi
+
+from inferstack.errors import Failure, Problem, Refusal, refuse_if_any
+from inferstack.spec.stack import ambient_secret
+
+
+def configured_secret(key: str) -> pulumi.Output[str] | None:
+    """One of `SECRET_KEYS`, from the stack's config or else the environment."""
+    configured = pulumi.Config("inferstack").get_secret(key)
+    if configured is not None:
+        return configured
+    ambient = ambient_secret(key)
+    return pulumi.Output.secret(ambient) if ambient else None
+
+
+@contextlib.contextmanager
+def as_run_error() -> Iterator[None]:
+    """Pulumi prints any other exception with its traceback."""
+    try:
+        yield
+    except (Refusal, Failure) as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def refuse_at_up(problems: Iterable[Problem]) -> None:
+    """For what only a deployer has, such as a token. A preview warns, because a reviewer has none."""
+    if not pulumi.runtime.is_dry_run():
+        refuse_if_any(problems)
+    for problem in dict.fromkeys(problems):
+        pulumi.warn(f"`up` will refuse this. {problem}")
