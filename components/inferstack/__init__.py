@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from inferstack.kubernetes.manifests.pods import Weights as Weights
     from inferstack.kubernetes.model_cache import ModelCache as ModelCache
     from inferstack.kubernetes.security_profile import SecurityProfile as SecurityProfile
-    from inferstack.plan.planner import plan_deployment as plan_deployment
+    from inferstack.plan.standalone import plan_deployment as plan_deployment
     from inferstack.plan.values import DeploymentPlan as DeploymentPlan
     from inferstack.plan.values import StackPlan as StackPlan
     from inferstack.plan.values import Topology as Topology
@@ -70,7 +70,7 @@ _EXPORTS = {
     "kubernetes.manifests.pods": ("Weights",),
     "kubernetes.model_cache": ("ModelCache",),
     "kubernetes.security_profile": ("SecurityProfile",),
-    "plan.planner": ("plan_deployment",),
+    "plan.standalone": ("plan_deployment",),
     "plan.values": ("DeploymentPlan", "StackPlan", "Topology"),
     "runai.asset_resources": ("RunaiDataSource",),
     "runai.component": ("RunaiWorkload",),

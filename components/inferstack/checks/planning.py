@@ -10,7 +10,8 @@ from inferstack.hosts import rules as hosts_rules
 from inferstack.kinds import Findings
 from inferstack.kubernetes.kserve import rules as kserve_rules
 from inferstack.kubernetes.lws import rules as lws_rules
-from inferstack.plan.lock import Lock, read_lock
+from inferstack.plan.lock.file import read_stack_lock
+from inferstack.plan.lock.values import Lock
 from inferstack.plan.planner import draft_plan
 from inferstack.plan.values import StackPlan
 from inferstack.runai import rules as runai_rules
@@ -33,7 +34,9 @@ def plan_stack(
     stack: Stack, directory: Path, stack_name: str | None = None, *, hf_token: str | None = None
 ) -> StackPlan:
     """Plans `stack`. `directory` holds the lock file, and is what relative paths start from."""
-    return plan_with_lock(stack, directory, stack_name, read_lock(directory, stack_name), hf_token)
+    return plan_with_lock(
+        stack, directory, stack_name, read_stack_lock(stack, directory, stack_name), hf_token
+    )
 
 
 def plan_with_lock(

@@ -4,10 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from inferstack.checks.locking import lock_stack
+from inferstack.checks.planning import plan_with_lock
 from inferstack.cli.arguments import add_stack_argument
-from inferstack.errors import Problem, Refusal
-from inferstack.plan.lock import Lock, lock_path, read_lock, write_lock
+from inferstack.plan.lock.file import lock_path, read_stack_lock, write_lock
+from inferstack.plan.lock.models import lock_models, refuse_lost_commits
+from inferstack.plan.lock.settings import lock_entry
+from inferstack.plan.lock.values import FORMAT, Lock
 from inferstack.spec.load import load_stack, stack_name_of
 
 
@@ -23,24 +25,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     file: Path = arguments.file
     stack, name = load_stack(file), stack_name_of(file)
-    old = read_lock(file.parent, name)
-    lock, unpinned = lock_stack(stack, file.parent, name, None if arguments.update else old)
-    if old and (lost := [key for key, was in old.models.items() if was.commit and _has_no_commit(lock, key)]):
-        message = f"the Hub gave no commit for {', '.join(lost)}, so the lock file is left as it was."
-        raise Refusal(Problem("--update", message, "Run it where the Hub can be reached."))
+    empty = Lock(version=FORMAT)
+    old = read_stack_lock(stack, file.parent, name) or empty
+    kept = empty if arguments.update else old
+    models = lock_models(stack.deployments, file.parent, kept.models)
+    refuse_lost_commits(old.models, models, "--update")
+    plan = plan_with_lock(stack, file.parent, name, kept.model_copy(update={"models": models}))
+    entries = {each.identity: lock_entry(each) for each in plan.deployments.values()}
+    lock = Lock(version=FORMAT, models=models, deployments=dict(sorted(entries.items())))
     path = lock_path(file.parent, name)
-    if lock != old:
-        write_lock(lock, path)
+    written = write_lock(lock, path)
     for key, model in lock.models.items():
         print(f"{key}: {model.commit or 'no commit'}")
     for key, it in lock.deployments.items():
         layout = f"TP {it.tensor_parallel_size} x PP {it.pipeline_parallel_size}"
         print(f"{key}: {layout}, {it.launcher}, {it.image or it.engine_version}")
-    print(f"{path} is up to date." if lock == old else f"Wrote {path}. Commit it.")
-    for warning in unpinned:
-        print(f"warning: {warning}", file=sys.stderr)
+    print(f"Wrote {path}. Commit it." if written else f"{path} is up to date.")
+    for key in (key for key, model in models.items() if not model.commit):
+        print(
+            f"warning: the Hub gave no commit for {key}. Set revision, or run this online.", file=sys.stderr
+        )
     return 0
-
-
-def _has_no_commit(lock: Lock, key: str) -> bool:
-    return key in lock.models and not lock.models[key].commit

@@ -12,7 +12,7 @@ from inferstack.errors import Failure, Refusal
 COMMANDS = {
     "plan": "work out layouts and memory, and refuse what cannot run",
     "render": "print the Kubernetes objects, secrets masked",
-    "lock": "pin each model's commit and each deployment's layout",
+    "lock": "pin each model's commit, and each deployment's layout and defaults",
     "review": "describe a preview in serving terms, as Markdown",
     "init": "write a new project",
     "schema": "print the JSON Schema of a stack file",

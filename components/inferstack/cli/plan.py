@@ -7,8 +7,8 @@ from dataclasses import replace
 from inferstack.checks.planning import plan_file
 from inferstack.cli.arguments import add_stack_argument
 from inferstack.errors import Problem, Refusal
-from inferstack.plan.planner import plan_deployment
 from inferstack.plan.report import plan_json, plan_text
+from inferstack.plan.standalone import plan_deployment
 from inferstack.plan.values import StackPlan
 from inferstack.spec.base import parse
 from inferstack.spec.gpus import resolve_gpu

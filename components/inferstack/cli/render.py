@@ -11,7 +11,6 @@ import yaml
 from inferstack.checks.planning import plan_file
 from inferstack.cli.arguments import add_stack_argument
 from inferstack.edge.secret_files import with_given_certificate
-from inferstack.edge.values import Backend
 from inferstack.hosts import render as hosts
 from inferstack.kinds import KINDS
 from inferstack.kubernetes.kserve.objects import service_objects
@@ -45,22 +44,26 @@ def run(arguments: argparse.Namespace) -> int:
 
 def stack_objects(plan: StackPlan, directory: Path, secrets: Container[str] = ()) -> list[Manifest]:
     """What `up` would apply. `secrets` names those of `SECRET_KEYS` that are set."""
-    objects: list[Manifest] = []
-    backends: list[Backend] = []
     edge_target = plan.edge_target if plan.uses_edge else None
-    for name, target in plan.spec.targets.items():
-        if isinstance(target, HostsTarget):
-            backends += hosts.backends(plan, name, plan.name)
-        elif target.kind in _ENGINE_RENDERERS and (plan.on_target(name) or name == edge_target):
-            footprint = Footprint(plan, name, plan.name)
-            namespace, *others = footprint.objects(
-                _ENGINE_RENDERERS[target.kind], directory, "hfToken" in secrets
-            )
-            objects += others if namespace in objects else [namespace, *others]  # targets may share one
-            backends += footprint.backends
-    if edge_target and KINDS[plan.spec.targets[edge_target].kind].kubernetes:
+    footprints = {
+        name: Footprint(plan, name, plan.name)
+        for name, target in plan.spec.targets.items()
+        if KINDS[target.kind].kubernetes and (plan.on_target(name) or name == edge_target)
+    }
+    # `up` refuses a gated model without a token, so one that goes ahead has it.
+    has_token = "hfToken" in secrets or any(
+        each.model.gated for it in footprints.values() if it.stores_token for each in it.downloads
+    )
+    objects: list[Manifest] = []
+    for footprint in footprints.values():
+        namespace, *others = footprint.objects(_ENGINE_RENDERERS[footprint.target.kind], directory, has_token)
+        objects += others if namespace in objects else [namespace, *others]  # targets may share one
+    if edge_target in footprints:
+        backends = [backend for footprint in footprints.values() for backend in footprint.backends]
+        for name, target in plan.spec.targets.items():
+            backends += hosts.backends(plan, name, plan.name) if isinstance(target, HostsTarget) else []
         edge = with_given_certificate(plan.spec.edge, "tlsCertificate" in secrets, "tlsPrivateKey" in secrets)
-        objects += Footprint(plan, edge_target, plan.name).edge_objects(edge, backends)
+        objects += footprints[plan.edge_target].edge_objects(edge, backends)
     return objects
 
 

@@ -7,11 +7,11 @@ import shlex
 from pathlib import Path
 
 from inferstack.errors import Problem, Refusal
-from inferstack.hosts.local import prepare
+from inferstack.hosts.local import needs_command_provider, prepare
 from inferstack.kinds import KINDS
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.hosts import HostsTarget
-from inferstack.spec.load import load_stack
+from inferstack.spec.load import load_stack, stack_name_of
 from inferstack.spec.stack import Stack
 from inferstack.toolchain.cache import say
 from inferstack.toolchain.pulumi import pulumi_environment
@@ -40,8 +40,10 @@ def run(arguments: argparse.Namespace) -> int:
     for name, target in stack.targets.items() if stack else ():
         if KINDS[target.kind].kubernetes:
             providers.add("kubernetes")
-        if stack and isinstance(target, HostsTarget):
-            providers.update(prepare(stack, name, purpose == "up"))
+        if isinstance(target, HostsTarget) and needs_command_provider(target):
+            providers.add("command")
+        if stack and isinstance(target, HostsTarget) and purpose == "up":
+            prepare(stack, name, state.directory, stack_name_of(state.stack_file))
     env = {**state.environment(), **pulumi_environment(sorted(providers))}
     if stack and state.stack in THROW_AWAY_STACKS:
         # Pulumi would fetch a provider for every SDK that is installed, used or not.

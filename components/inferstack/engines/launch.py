@@ -46,7 +46,11 @@ def rank_script() -> str:
     return (Path(__file__).parent / "scripts" / "rank.py").read_text()
 
 
-def rank_settings(plan: DeploymentPlan) -> dict[str, str]:
+def engine_env(plan: DeploymentPlan) -> dict[str, str]:
+    return {**plan.defaults.variables, **plan.spec.env, **_rank_settings(plan)}
+
+
+def _rank_settings(plan: DeploymentPlan) -> dict[str, str]:
     """What the rank script reads that is the same on every node."""
     settings = {
         "ENGINE": plan.spec.engine,

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from inferstack.engines.launch import Launch, rank_settings
+from inferstack.engines.launch import Launch, engine_env
 from inferstack.plan.values import DeploymentPlan
 
 _PRECISION_IN_TAG = re.compile(r"[-:](fp16|f16|bf16|fp32|q\d_\w+)$", re.IGNORECASE)
@@ -18,20 +18,7 @@ _LEVELS = {
 
 
 def ollama_launch(plan: DeploymentPlan) -> Launch:
-    env = {
-        "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_KEEP_ALIVE": "-1",
-        "OLLAMA_MAX_LOADED_MODELS": "1",
-        # Replicas share their blobs, so none may tidy up.
-        "OLLAMA_NOPRUNE": "1",
-        "OLLAMA_NUM_PARALLEL": str(plan.spec.min_concurrency),
-        # Ollama would choose by the memory it finds, and so differently on each backend.
-        "OLLAMA_CONTEXT_LENGTH": str(plan.max_model_len),
-        "OLLAMA_LOAD_TIMEOUT": f"{plan.startup_timeout_seconds}s",
-        **plan.spec.env,
-        **rank_settings(plan),
-    }
-    return Launch(("ollama", "serve"), env)
+    return Launch(("ollama", "serve"), engine_env(plan))
 
 
 def ollama_recipe(plan: DeploymentPlan) -> dict[str, Any]:

@@ -1,15 +1,8 @@
 """vLLM's launch description."""
 
-from inferstack.engines.launch import Launch, rank_settings
+from inferstack.engines.launch import Launch, engine_env
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.scalars import version_key
-
-_TELEMETRY_OFF = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "DO_NOT_TRACK": "1",
-}
-_CPU_ENV = {"VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 
 
 def stock_cuda_major_version(engine_version: str) -> int:
@@ -19,18 +12,7 @@ def stock_cuda_major_version(engine_version: str) -> int:
 
 def vllm_launch(plan: DeploymentPlan, model_path: str) -> Launch:
     """`model_path` is the folder that holds the weights, as the process sees it."""
-    topology, spec = plan.topology, plan.spec
-    env = {
-        **_TELEMETRY_OFF,
-        # The weights are fetched beforehand, so a serving process needs neither the Hub nor its token.
-        "HF_HUB_OFFLINE": "1",
-        # Longer than the edge keeps an idle connection, so that it never reuses one that is closing.
-        "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "75",
-        "VLLM_ENGINE_READY_TIMEOUT_S": str(plan.startup_timeout_seconds),
-        **({} if plan.gpu else {**_CPU_ENV, "VLLM_CPU_KVCACHE_SPACE": str(spec.cpu_kv_cache_gib)}),
-        **spec.env,
-        **rank_settings(plan),
-    }
+    topology, env = plan.topology, engine_env(plan)
     ray = topology.launcher == "ray"
     if ray:
         env["RAY_AUTH_MODE"] = "token"
@@ -62,6 +44,4 @@ def engine_flags(plan: DeploymentPlan) -> tuple[str, ...]:
     flags = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
     if spec.expert_parallel:
         flags.append("--enable-expert-parallel")
-    if version_key(plan.engine_version) < (0, 10, 1):
-        flags.append("--disable-log-requests")  # those versions log prompts by default
-    return (*flags, *spec.extra_args)
+    return (*flags, *plan.defaults.flags, *spec.extra_args)

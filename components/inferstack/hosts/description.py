@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inferstack import versions
 from inferstack.edge.values import HAPROXY_ENV
 from inferstack.engines import launch
 from inferstack.engines.launch import Launch
@@ -191,8 +190,8 @@ def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Descripti
         **chosen,
         "environment": python.environment,
         "wheelUrl": python.wheel_url,
-        "python": python.version or versions.PYTHON,
-        "ray": (python.ray_version or versions.RAY) if plan.topology.launcher == "ray" else None,
+        "python": python.version or plan.defaults.python_version,
+        "ray": (python.ray_version or plan.defaults.ray_version) if plan.topology.launcher == "ray" else None,
     }
 
 

@@ -1,12 +1,24 @@
 """Plans one deployment on its target."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from inferstack.errors import Problem, Refusal
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kinds import KINDS
 from inferstack.plan import ollama
+from inferstack.plan.defaults import choose_defaults, node_labels, startup_seconds
 from inferstack.plan.engine import EngineBuild, choose_engine
-from inferstack.plan.lock import LockedDeployment, engine_digest, layout_digest
+from inferstack.plan.lock.settings import (
+    DERIVED_FIELDS,
+    Bearing,
+    given_settings,
+    held_values,
+    is_edited,
+    lock_entry,
+    restarts,
+)
+from inferstack.plan.lock.values import LockedDeployment
 from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.request import Request
@@ -21,6 +33,10 @@ _ENGINES = {
     "vllm": (respelled, vllm.check_settings, vllm.size),
     "ollama": (ollama.respelled, ollama.check_settings, ollama.size),
 }
+_PLANNED_AFRESH = (
+    "lock: its settings changed since it was locked, so it was planned afresh. Run `inferstack lock`."
+)
+_NEW_DEFAULTS = "lock: an edit restarts its replicas, so they take today's defaults. Run `inferstack lock`."
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,21 @@ def resolve_target(name: str, target: AnyTarget) -> ResolvedTarget:
     return ResolvedTarget(name, target, gpu, pool)
 
 
+def in_engine_spelling(spec: Deployment) -> Deployment:
+    respell, _, _ = _ENGINES[spec.engine]
+    return _with_values(spec, dict(respell(spec)))
+
+
+def engine_build(
+    name: str, spec: Deployment, resolved: ResolvedTarget, locked: LockedDeployment | None
+) -> EngineBuild:
+    """The locked one, until a setting that chose it is edited."""
+    given = given_settings(name, spec, resolved.target, resolved.gpu)
+    if locked and not is_edited(locked, given, Bearing.BUILD):
+        return EngineBuild(locked.engine_version, locked.image)
+    return choose_engine(spec, resolved.gpu)
+
+
 def plan_on_target(
     name: str,
     spec: Deployment,
@@ -57,43 +88,93 @@ def plan_on_target(
     locked: LockedDeployment | None,
     seeks_fixes: bool = True,
 ) -> DeploymentPlan:
-    path, gpu = f"deployments.{name}", resolved.gpu
-    respell, check_settings, size = _ENGINES[spec.engine]
-    spec = respell(spec)
-    if locked and locked.engine_settings == engine_digest(spec, gpu):
-        engine = EngineBuild(locked.engine_version, locked.image)
-    else:
-        engine = choose_engine(spec, gpu)
-    problems = list(check_settings(spec, engine, gpu, path))
+    path, spec = f"deployments.{name}", in_engine_spelling(spec)
+    engine = engine_build(name, spec, resolved, locked)
+    problems = list(_setting_problems(spec, resolved, engine, path))
+    try:
+        model = finder.find(spec, path)
+        request = Request(path, spec, model, resolved.gpu, resolved.pool, engine, None, seeks_fixes)
+        plan = _plan_locked(name, resolved, request, locked) if locked else _plan(name, resolved, request, {})
+    except Refusal as refusal:
+        raise Refusal(*problems, *refusal.problems) from None
+    refuse_if_any(problems)
+    return plan
+
+
+def _setting_problems(
+    spec: Deployment, resolved: ResolvedTarget, engine: EngineBuild, path: str
+) -> Iterator[Problem]:
+    _, check_settings, _ = _ENGINES[spec.engine]
+    yield from check_settings(spec, engine, resolved.gpu, path)
     if spec.engine not in KINDS[resolved.target.kind].engines:
         kinds = " or ".join(kind for kind, row in KINDS.items() if spec.engine in row.engines)
         message = f"{spec.engine} does not run on a target of kind {resolved.target.kind}."
-        problems.append(
-            Problem(f"{path}.engine", message, f"Use a target of kind {kinds}, or remove engine.")
-        )
+        yield Problem(f"{path}.engine", message, f"Use a target of kind {kinds}, or remove engine.")
+
+
+def _plan_locked(
+    name: str, resolved: ResolvedTarget, request: Request, locked: LockedDeployment
+) -> DeploymentPlan:
+    """The plan with all that the lock holds, unless an edit restarts the replicas anyway."""
+    config_digest = request.model.config_digest
+    given = given_settings(name, request.spec, resolved.target, resolved.gpu, config_digest)
+    keeps_layout = not is_edited(locked, given, Bearing.LAYOUT)
+    request = replace(request, locked=locked if keeps_layout else None)
+    warnings = () if keeps_layout else (_PLANNED_AFRESH,)
+
+    held, defaults = held_values(locked, given, Bearing.LAYOUT | Bearing.REPLICA), locked.defaults
+    if config_digest != locked.given.get("modelConfig"):
+        held.pop("max_model_len", None)
+    if given.get("gpu") != locked.given.get("gpu"):
+        defaults = defaults.model_copy(update={"node_labels": node_labels(resolved.gpu)})
     try:
-        model = finder.find(spec, path)
-        digest = layout_digest(spec, resolved.target, gpu, model.source, model.facts)
-        kept = locked if locked and locked.layout_settings == digest else None
-        sizing = size(Request(path, spec, model, gpu, resolved.pool, engine, kept, seeks_fixes))
-    except Refusal as refusal:
-        raise Refusal(*problems, *refusal.problems) from None
-    if problems:
-        raise Refusal(*problems)
-    stale = "lock: its settings changed since it was locked, so it was planned afresh. Run `inferstack lock`."
+        plan = replace(_plan(name, resolved, request, held, warnings), defaults=defaults)
+        if not restarts(locked, lock_entry(plan)):
+            return plan
+    except Refusal:
+        if keeps_layout:
+            raise
+    # A layout that is kept needs the values that it was chosen for.
+    held = held_values(locked, given, Bearing.LAYOUT) if keeps_layout else {}
+    return _plan(name, resolved, request, held, warnings or (_NEW_DEFAULTS,))
+
+
+def _plan(
+    name: str,
+    resolved: ResolvedTarget,
+    request: Request,
+    held: Mapping[str, Any],
+    warnings: tuple[str, ...] = (),
+) -> DeploymentPlan:
+    """`held` gives values to keys that the deployment leaves out, by their Python names."""
+    _, _, size = _ENGINES[request.spec.engine]
+    model, engine, filled = request.model, request.engine, _with_values(request.spec, held)
+    sizing = size(replace(request, spec=filled))
+    startup = filled.startup_timeout_seconds or startup_seconds(model.source)
     return DeploymentPlan(
         name=name,
-        spec=spec,
+        spec=_with_values(filled, {field: getattr(request.spec, field) for field in DERIVED_FIELDS}),
         target_name=resolved.name,
         target=resolved.target,
-        gpu=gpu,
+        gpu=resolved.gpu,
         model=model.source,
         topology=sizing.topology,
         memory=sizing.memory,
-        max_model_len=sizing.max_model_len,
+        # A model that could not be sized when it was locked runs with no length of ours.
+        max_model_len=held.get("max_model_len", sizing.max_model_len),
         engine_version=engine.version,
         image=engine.image,
-        warnings=(*model.warnings, *sizing.warnings, *([stale] if locked and not kept else [])),
+        startup_timeout_seconds=startup,
+        defaults=choose_defaults(filled, resolved.gpu, engine, model.source, sizing, startup),
+        config_digest=model.config_digest,
+        warnings=(*model.warnings, *sizing.warnings, *warnings),
         notes=(*model.notes, *sizing.notes),
         rejected=sizing.rejected,
     )
+
+
+def _with_values(spec: Deployment, values: Mapping[str, Any]) -> Deployment:
+    """A copy that still knows which keys the user wrote."""
+    copy = spec.model_copy(update=values)
+    copy.model_fields_set.intersection_update(spec.model_fields_set)
+    return copy

@@ -44,7 +44,7 @@ def respelled(spec: Deployment) -> Deployment:
 
 def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path: str) -> Iterator[Problem]:
     for field in _VLLM_ONLY:
-        if getattr(spec, field) != Deployment.model_fields[field].default:
+        if field in spec.model_fields_set and getattr(spec, field) != Deployment.model_fields[field].default:
             yield Problem(
                 f"{path}.{stack_key(field)}", "is for vLLM, and the engine is Ollama.", "Remove it."
             )

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from inferstack.errors import Problem, Refusal, refuse_if_any
+from inferstack.errors import Problem, Refusal
 from inferstack.plan.deployment import ResolvedTarget, plan_on_target, resolve_target
-from inferstack.plan.lock import Lock
+from inferstack.plan.lock.values import Lock
 from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.ollama import mismatched_contexts
 from inferstack.plan.sharing import demand_of, overfull, with_rollout_warning, with_surge
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.deployment import Deployment
-from inferstack.spec.stack import AnyTarget, Stack
+from inferstack.spec.stack import Stack
 
 MOST_DEPLOYMENTS = 2000
 _MOST_SEARCHES_FOR_FIXES = 20
@@ -29,16 +29,6 @@ class Draft:
     """Those that are in use, and whose hardware is known."""
     has_edge: bool
     """Whether the plan names the edge's target, and has every deployment behind it."""
-
-
-def plan_deployment(
-    name: str, deployment: Deployment, target: AnyTarget, directory: Path = Path(".")
-) -> DeploymentPlan:
-    """One deployment that has its target to itself, for a component used alone."""
-    resolved = resolve_target(deployment.target or "default", target)
-    plans = {name: plan_on_target(name, deployment, resolved, ModelFinder(directory, {}), None)}
-    refuse_if_any(overfull(resolved, plans))
-    return with_surge(resolved, plans)[name]
 
 
 def draft_plan(

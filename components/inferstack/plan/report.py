@@ -98,7 +98,8 @@ def _memory(plan: DeploymentPlan, memory: Memory) -> Iterator[str]:
 
 
 def _capacity(plan: DeploymentPlan, memory: Memory) -> str:
-    requests = f"{memory.max_concurrency:.1f} requests of {plan.max_model_len:,} tokens at once"
+    length = f"{plan.max_model_len:,} tokens" if plan.max_model_len else "the model's limit"
+    requests = f"{memory.max_concurrency:.1f} requests of {length} at once"
     return f"{memory.kv_cache_tokens:,} KV tokens a replica: {requests}"
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from inferstack.plan.engine import EngineBuild
-from inferstack.plan.lock import LockedDeployment
+from inferstack.plan.lock.values import LockedDeployment
 from inferstack.plan.models.finder import Model
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.values import Memory, Topology

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field
 
 from inferstack.errors import Problem, Refusal
 from inferstack.kinds import KINDS
+from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu as Gpu
-from inferstack.spec.scalars import GIB
+from inferstack.spec.scalars import Positive, Version
 from inferstack.spec.stack import AnyTarget, Stack, kind_names
 from inferstack.spec.target import TargetBase
 
 Launcher = Literal["native", "ray"]
 TargetT = TypeVar("TargetT", bound=TargetBase)
-
-_STARTUP_FLOOR_SECONDS = 900
-_SLOW_READ_BYTES_PER_SECOND = GIB // 8
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,26 @@ class Memory:
         }
 
 
+class Defaults(Spec):
+    """What a replica gets from us, under whatever its deployment and target say. A lock holds all of it."""
+
+    env: tuple[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*=[^\x00]*$")], ...]
+    """As NAME=value. It is a list because a pod's variables have an order."""
+    flags: tuple[str, ...] = ()
+    node_labels: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The values that mean the target's card. A node that has the label must have one of them."""
+    cpus: Positive
+    memory_gib: Positive
+    """For each node of a replica, beside its shared memory."""
+    shared_memory_gib: Positive
+    python_version: Version
+    ray_version: Version
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(variable.split("=", 1) for variable in self.env)
+
+
 def most_replicas(spec: Deployment) -> int:
     return spec.autoscaling.max_replicas if spec.autoscaling else spec.replicas
 
@@ -96,8 +116,13 @@ class DeploymentPlan:
     memory: Memory | None
     """None for a model that the planner cannot size."""
     max_model_len: int | None
+    """None leaves it to the engine."""
     engine_version: str
     image: str
+    startup_timeout_seconds: int
+    defaults: Defaults
+    config_digest: str | None = None
+    """Of the user's own `config.json`, where it is planned from one."""
     surge_replicas: int = 0
     """Extra replicas that the pool has room for during a rollout."""
     warnings: tuple[str, ...] = ()
@@ -129,12 +154,6 @@ class DeploymentPlan:
     @property
     def max_replicas(self) -> int:
         return self.spec.autoscaling.max_replicas if self.spec.autoscaling else self.topology.replicas
-
-    @property
-    def startup_timeout_seconds(self) -> int:
-        loading = (self.model.checkpoint_bytes or 0) // _SLOW_READ_BYTES_PER_SECOND
-        # Rounded up, so that a slightly better size estimate changes no pod.
-        return self.spec.startup_timeout_seconds or _STARTUP_FLOOR_SECONDS + -(-loading // 300) * 300
 
 
 @dataclass(frozen=True)

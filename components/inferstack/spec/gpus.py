@@ -7,6 +7,7 @@ from inferstack.errors import Problem, Refusal
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.target import CustomGpu
 
+GPU_PRODUCT = "nvidia.com/gpu.product"
 _AMD = "amd.com/gpu"
 
 
@@ -18,7 +19,7 @@ class Gpu:
     compute_capability: float
     resource_name: str = "nvidia.com/gpu"
     products: tuple[str, ...] = ()
-    """Values of the node label `nvidia.com/gpu.product`."""
+    """Values of the node label `GPU_PRODUCT`."""
     nominal_gb: tuple[int, ...] = ()
     """Sizes that it is sold as, which people add to its name."""
 

@@ -1,8 +1,6 @@
 """The real Hub client against a small Hub on loopback, and against the real Hub for one public model."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import yaml
@@ -10,68 +8,34 @@ import yaml
 from inferstack import versions
 from inferstack.checks.planning import plan_file, plan_stack
 from inferstack.cli.main import main
+from inferstack.engines.vllm import vllm_launch
 from inferstack.errors import Refusal
 from inferstack.plan.models.catalogue import find_model
+from inferstack.plan.models.config_json import facts_from_config
 from inferstack.plan.models.finder import ModelFinder
+from inferstack.plan.models.tensors import checkpoint_bytes
+from inferstack.plan.standalone import plan_deployment
 from inferstack.plan.values import ModelSource
 from inferstack.plan.vllm import overhead
+from inferstack.spec.base import parse
+from inferstack.spec.deployment import Deployment
+from inferstack.spec.kubernetes import LwsTarget
 from inferstack.spec.load import load_stack
+from tests.testbed.model_listing import FIRST, SECOND, TOKEN, ModelListing
 from tests.testbed.needs import require
 from tests.unit.plan.support import H100, LLAMA_8B, LLAMA_70B, SMOL, TINY, shape
 
-FIRST, SECOND, TOKEN = "a" * 40, "b" * 40, "hf_forTheLocalHub"
-GATED = ("org/gated", LLAMA_70B)
-
-
-class HubHandler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, self.path.partition("?")[0]
-        hub.paths.append(path)
-        steps = path.removeprefix("/api/models").split("/")
-        model, revision = "/".join(steps[1:3]), steps[4] if steps[4:] else hub.commit
-        if model not in ("org/open", *GATED):
-            self.answer(401, {}, "RepoNotFound")
-        elif revision not in (FIRST, SECOND):
-            self.answer(404, {}, "RevisionNotFound")
-        elif path.startswith("/api/"):
-            files = [
-                {"rfilename": "config.json", "size": 1},
-                {"rfilename": "model.safetensors", "size": 12345},
-            ]
-            tensors = {"parameters": {"BF16": hub.parameters}, "total": hub.parameters}
-            about = {"id": model, "sha": revision, "gated": model in GATED and "manual"}
-            self.answer(200, about | {"siblings": files, "safetensors": tensors})
-        elif model in GATED and self.headers["Authorization"] != f"Bearer {TOKEN}":
-            self.answer(401, {}, "GatedRepo")
-        else:
-            self.answer(200, TINY | {"max_position_embeddings": 4096 if revision == FIRST else 8192})
-
-    def answer(self, status, body, error=None):
-        self.send_response(status)
-        if error:
-            self.send_header("X-Error-Code", error)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
+CONFIGS = {FIRST: TINY, SECOND: TINY | {"max_position_embeddings": 8192}}
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), HubHandler)
-    server.commit, server.paths, server.parameters = FIRST, [], 132_654_080
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.delenv("HF_TOKEN", raising=False)
-    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "no-token"))
-    yield server
-    stop(server)
-
-
-def stop(server):
-    server.shutdown()
-    server.server_close()
+    with ModelListing({"org/open": CONFIGS, "org/gated": CONFIGS}, ("org/gated", LLAMA_70B)) as server:
+        server.parameters = 132_654_080
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "no-token"))
+        yield server
 
 
 @pytest.fixture
@@ -95,8 +59,8 @@ def test_the_real_hub_agrees_with_the_catalogue(tmp_path):
         found = ModelFinder(tmp_path, {}).from_hub(ModelSource("hub", SMOL), "")
     except Refusal as refusal:
         require(False, f"the Hub is out of reach: {refusal}")
-    assert found.facts == entry.facts
-    assert found.source.checkpoint_bytes == pytest.approx(found.checkpoint_estimate, rel=0.001)
+    assert facts_from_config(found.config) == entry.facts
+    assert found.checkpoint_bytes == pytest.approx(checkpoint_bytes(entry.facts), rel=0.001)
 
 
 def test_only_metadata_and_the_config_are_fetched(hub, write):
@@ -154,7 +118,7 @@ def test_a_lock_outlasts_a_push_and_needs_no_network(hub, write):
         unlocked.memory,
     )
     assert main(["lock", str(file), "--update"]) == 0
-    stop(hub)
+    hub.stop()
     assert (chat(file).model.revision, chat(file).max_model_len) == (SECOND, 8192)
     (file.parent / "inferstack.prod.lock").unlink()
     with pytest.raises(Refusal, match="the Hub cannot be reached"):
@@ -164,7 +128,7 @@ def test_a_lock_outlasts_a_push_and_needs_no_network(hub, write):
 def test_a_gated_catalogue_model_locks_with_no_token_and_keeps_its_commit_offline(hub, write):
     file = write(LLAMA_70B)
     assert main(["lock", str(file)]) == 0
-    stop(hub)
+    hub.stop()
     assert main(["lock", str(file), "--update"]) == 2
     assert (chat(file).model.revision, shape(chat(file))) == (FIRST, (4, 1, 1, 4))
 
@@ -186,8 +150,9 @@ def test_a_lock_outlasts_a_newer_planner_until_the_settings_change(hub, write, m
     ("text", "words"),
     [
         ("<<<<<<< ours", "is not JSON"),
-        ('{"version": 2}', "Upgrade inferstack"),
+        ('{"version": 3}', "Upgrade inferstack"),
         ('{"version": 1, "models": []}', "Restore it"),
+        ('{"version": 2, "newer": {}}', "upgrade inferstack if a newer one wrote it"),
     ],
 )
 def test_a_damaged_lock_is_refused_and_left_alone(write, text, words):
@@ -196,3 +161,62 @@ def test_a_damaged_lock_is_refused_and_left_alone(write, text, words):
     with pytest.raises(Refusal, match=words):
         chat(file)
     assert main(["lock", str(file)]) == 2 and lock.read_text() == text
+
+
+def test_the_lock_has_the_config_less_its_bulk_so_a_better_planner_needs_no_update(hub, write, monkeypatch):
+    hybrid = TINY | {"mamba_d_state": 16, "time_step_limit": [0.0, float("inf")]}
+    hub.configs["org/open"] = hybrid | {"id2label": {str(number): "x" for number in range(1000)}}
+    file = write("org/open", tensorParallelSize=1)
+    assert main(["lock", str(file)]) == 0
+    hub.stop()
+    stored = json.loads((file.parent / "inferstack.prod.lock").read_text())["models"]["org/open"]
+    assert stored["config"] == hybrid | {"num_labels": 1000}
+    before = chat(file)
+    monkeypatch.setattr("inferstack.plan.models.config_json.UNMODELLED_KEYS", {})
+    after = chat(file)
+    assert not before.memory and after.memory
+    assert vllm_launch(after, "/model") == vllm_launch(before, "/model")
+    assert main(["plan", str(file)]) == 0
+
+
+def test_a_model_that_loses_its_model_config_keeps_its_commit(hub, write, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY))
+    assert main(["lock", str(write("org/gated", modelConfig="config.json"))]) == 0
+    hub.commit, hub.gated = SECOND, ()
+    file = write("org/gated")
+    assert main(["lock", str(file)]) == 0
+    hub.stop()
+    assert (chat(file).model.revision, chat(file).max_model_len) == (FIRST, 4096)
+
+
+def test_a_format_1_lock_gains_the_config_that_it_lacked_at_its_own_commit(hub, write):
+    file = write("org/open", tensorParallelSize=1)
+    old = {"version": 1, "models": {"org/open": {"commit": FIRST, "unsizedBecause": "it was new"}}}
+    (file.parent / "inferstack.prod.lock").write_text(json.dumps(old))
+    hub.commit = SECOND
+    assert not chat(file).memory and not hub.paths
+    assert main(["lock", str(file)]) == 0
+    assert chat(file).memory and chat(file).model.revision == FIRST
+
+
+def test_a_program_locks_each_deployment_until_it_asks_for_an_update(hub, tmp_path, monkeypatch, capsys):
+    def planned(name="chat", model="org/open", **options):
+        deployment, target = parse(Deployment, {"model": model}), parse(LwsTarget, H100)
+        return plan_deployment(name, deployment, target, tmp_path, lock="models.lock", **options)
+
+    first, other = planned(), planned("other", LLAMA_70B)
+    assert "Commit it" in capsys.readouterr().err
+    hub.commit = SECOND
+    hub.paths.clear()
+    monkeypatch.setattr(versions, "VLLM", "0.35.1")
+    monkeypatch.setattr("inferstack.plan.defaults._STARTUP_FLOOR_SECONDS", 1)
+    assert planned() == first
+    assert not hub.paths and not capsys.readouterr().err
+
+    updated = planned(update_lock=True)
+    assert (updated.model.revision, updated.engine_version) == (SECOND, "0.35.1")
+    assert updated.startup_timeout_seconds < first.startup_timeout_seconds
+    hub.stop()
+    assert (planned(), planned("other", LLAMA_70B)) == (updated, other)
+    with pytest.raises(Refusal, match="left as it was"):
+        planned("other", LLAMA_70B, update_lock=True)

@@ -11,10 +11,10 @@ from inferstack.engines.vllm import stock_cuda_major_version
 from inferstack.kubernetes.api import ClusterApi
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
-from inferstack.kubernetes.manifests.placement import GPU_PRODUCT
 from inferstack.kubernetes.manifests.pods import engine_pod
 from inferstack.operations import Check
 from inferstack.plan.values import DeploymentPlan
+from inferstack.spec.gpus import GPU_PRODUCT
 
 # GPU Feature Discovery's labels, new and old, for the newest CUDA that a node's driver runs.
 _CUDA_LABELS = ("nvidia.com/cuda.runtime-version.major", "nvidia.com/cuda.runtime.major")

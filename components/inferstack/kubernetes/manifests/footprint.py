@@ -155,8 +155,6 @@ class Footprint:
     def objects(self, render_engine: EngineRenderer, directory: Path, has_token: bool) -> list[Manifest]:
         """All that the target's components make, but for the edge, with secrets masked."""
         scope, identity, settings = self.scope, self.identity, self.target.cache
-        # `up` refuses a gated model without a token, so one that goes ahead has it.
-        has_token = has_token or any(plan.model.gated for plan in self.downloads)
         engines = [
             EngineInputs(scope, plan, identity, self.weights(plan), self.clients, self.scrapers)
             for plan in self.deployments

@@ -1,5 +1,7 @@
 """The nodes that a pod may run on."""
 
+import itertools
+
 from inferstack.kubernetes.manifests.names import (
     COMPONENT,
     Manifest,
@@ -8,8 +10,6 @@ from inferstack.kubernetes.manifests.names import (
 )
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.kubernetes import KubernetesTarget
-
-GPU_PRODUCT = "nvidia.com/gpu.product"
 
 
 def scheduling(plan: DeploymentPlan) -> Manifest:
@@ -25,10 +25,13 @@ def scheduling(plan: DeploymentPlan) -> Manifest:
     affinity = None
     if plan.gpu:
         tolerations.insert(0, {"key": plan.gpu.resource_name, "operator": "Exists", "effect": "NoSchedule"})
-    if plan.gpu and plan.gpu.products and not target.node_selector:
-        # Only GPU Feature Discovery sets the label, and many clusters run without it.
-        choices = ({"operator": "In", "values": sorted(plan.gpu.products)}, {"operator": "DoesNotExist"})
-        terms = [{"matchExpressions": [{"key": GPU_PRODUCT, **choice}]} for choice in choices]
+    if plan.defaults.node_labels and not target.node_selector:
+        # Only GPU Feature Discovery sets such a label, and many clusters run without it.
+        choices = [
+            ({"key": key, "operator": "In", "values": list(values)}, {"key": key, "operator": "DoesNotExist"})
+            for key, values in sorted(plan.defaults.node_labels.items())
+        ]
+        terms = [{"matchExpressions": list(chosen)} for chosen in itertools.product(*choices)]
         affinity = {
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
         }

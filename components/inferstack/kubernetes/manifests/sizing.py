@@ -21,16 +21,9 @@ class PodSize:
 
 def pod_size(plan: DeploymentPlan) -> PodSize:
     """The deployment's `resources`, with what it leaves out sized from the plan."""
-    given, gpus = plan.spec.resources, plan.topology.gpus_per_node
-    shared = given.shared_memory or f"{max(1, 2 * gpus)}Gi"
-    if gpus:
-        # The API server, the engine core, and one busy process for each GPU.
-        cpus, gib = 2 + gpus, 4 + 6 * gpus
-    else:
-        cpus = plan.topology.tensor_parallel_size
-        weights = (plan.model.checkpoint_bytes or 0) / GIB / plan.topology.nodes
-        gib = math.ceil(weights) + cpus * (1 + plan.spec.cpu_kv_cache_gib)
-    memory = f"{gib + math.ceil(quantity_bytes(shared) / GIB)}Gi"
+    given, cpus = plan.spec.resources, plan.defaults.cpus
+    shared = given.shared_memory or f"{plan.defaults.shared_memory_gib}Gi"
+    memory = f"{plan.defaults.memory_gib + math.ceil(quantity_bytes(shared) / GIB)}Gi"
     if given.memory_limit:
         memory = min(memory, given.memory_limit, key=quantity_bytes)
     return PodSize(given.cpus or min(cpus, given.cpu_limit or cpus), given.memory or memory, shared)

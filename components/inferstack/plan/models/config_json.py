@@ -18,6 +18,21 @@ _LAYER_TYPES = {"full_attention": "f", "attention": "f", "sliding_attention": "w
 # These kinds of scaling leave `max_position_embeddings` as the limit.
 _ROPE_ALREADY_SCALED = ("llama3", "longrope", "su", "default", "mrope")
 _QWEN_LARGEST_IMAGE_TOKENS = 16384
+_BULKY_KEYS = (
+    *("id2label", "label2id", "task_specific_params", "chat_template"),
+    *("suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids", "bad_words_ids"),
+    *("_name_or_path", "transformers_version"),
+)
+
+
+def without_bulk(config: Config) -> dict[str, Any]:
+    """`config` less the long lists and the notes of its making, which say nothing of how it is served."""
+
+    def trimmed(part: Config) -> dict[str, Any]:
+        labels = {"num_labels": len(part["id2label"])} if isinstance(part.get("id2label"), dict) else {}
+        return {key: value for key, value in part.items() if key not in _BULKY_KEYS} | labels
+
+    return {key: trimmed(it) if isinstance(it, dict) else it for key, it in trimmed(config).items()}
 
 
 def facts_from_config(config: Config) -> ModelFacts:

@@ -1,4 +1,4 @@
-"""The figures that size a model. The lock file stores them as they are."""
+"""The figures that size a model."""
 
 from typing import Annotated, Literal
 

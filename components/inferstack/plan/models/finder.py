@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from inferstack.errors import Problem, Refusal
-from inferstack.plan.lock import LockedModel
+from inferstack.plan.lock.settings import digest
+from inferstack.plan.lock.values import LockedModel
 from inferstack.plan.models.catalogue import ENTRIES, Entry, find_by_folder_name, find_model
-from inferstack.plan.models.config_json import facts_from_config
+from inferstack.plan.models.config_json import facts_from_config, without_bulk
 from inferstack.plan.models.facts import ModelFacts, Unsizable
 from inferstack.plan.models.ollama_tags import find_tag
 from inferstack.plan.models.source import model_reference
@@ -36,6 +37,12 @@ class Model:
     """False where the facts may be a sibling's, and so say nothing sure of the checkpoint's quantization."""
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    config: dict[str, Any] | None = None
+    """The user's own file, where the facts come from one. It can change under a lock."""
+
+    @property
+    def config_digest(self) -> str | None:
+        return digest(self.config) if self.config else None
 
     @property
     def checkpoint_estimate(self) -> int | None:
@@ -80,42 +87,52 @@ class ModelFinder:
 
         return Hub(self._token)
 
-    def from_hub(self, reference: ModelSource, path: str) -> Model:
+    def hub_listing(self, reference: ModelSource, path: str) -> LockedModel:
+        """What the Hub says of a model without sending a file."""
         try:
             found = self.hub.describe(reference.location, reference.revision, path)
         except Refusal as refusal:
             raise Refusal(*(_with_suggestion(p, reference.location) for p in refusal.problems)) from None
-        revision = found.commit or reference.revision
-        source = ModelSource("hub", reference.location, revision, found.gated, found.checkpoint_bytes)
-        if not found.has_config:
-            return Model(source, None, "its repository has no config.json")
-        model = _from_config(source, self.hub.config(source.location, revision, path), f"{path}.model")
-        if model.facts and found.parameters and not model.facts.quantization:
-            counted = parameter_count(model.facts)
-            if abs(counted / found.parameters - 1) > _PARAMETER_COUNT_TOLERANCE:
-                doubt = f"its config implies {counted:,} parameters, but its files hold {found.parameters:,}"
-                return replace(model, facts=model.facts.model_copy(update={"doubt": doubt}))
-        return model
+        return LockedModel(
+            commit=found.commit if is_commit(found.commit) else None,
+            gated=found.gated,
+            checkpoint_bytes=found.checkpoint_bytes,
+            parameters=found.parameters,
+            config=None if found.has_config else {},
+        )
+
+    def from_hub(self, reference: ModelSource, path: str) -> LockedModel:
+        listed = self.hub_listing(reference, path)
+        if listed.config is not None:
+            return listed
+        config = self.hub.config(reference.location, listed.commit or reference.revision, path)
+        return listed.model_copy(update={"config": _checked(config, f"{path}.model")})
 
     def _look_up(self, reference: ModelSource, spec: Deployment, path: str) -> Model:
-        known = self._known(reference) if reference.kind == "hub" else None
+        hub = reference.kind == "hub"
+        locked = self._locked.get(lock_key(reference)) if hub else None
+        entry = find_model(reference.location) if hub else None
+        source = reference
+        if locked:
+            source = _hub_source(reference, locked)
+        elif entry:
+            source = ModelSource("hub", entry.id, reference.revision or entry.commit, entry.gated)
         if spec.model_config_file:
             file, where = spec.model_config_file, f"{path}.modelConfig"
             if file not in self._files:
-                self._files[file] = _from_config(
-                    reference, _read_config(self._directory / file, where), where
-                )
-            return replace(self._files[file], source=known.source if known else reference, own_config=False)
-        if known and (known.facts or known.unsized_because):
-            return known
-        if known:  # locked while it had a modelConfig
-            return self.from_hub(known.source, path)
-        if reference.kind == "hub":
-            model = self.from_hub(reference, path)
+                self._files[file] = _from_file(reference, self._directory / file, where)
+            return replace(self._files[file], source=source, own_config=False)
+        if entry and not (locked and locked.config):
+            return _from_entry(source, entry)
+        if locked and locked.config is not None:
+            return _from_hub(source, locked, "the lock file holds no config.json for it")
+        if hub:  # also one that was locked while it had a modelConfig
+            found = self.from_hub(source, path)
+            model = _from_hub(_hub_source(source, found), found, "its repository has no config.json")
             follows = (
                 "its newest commit is used, so a push to it restarts the replicas. Run `inferstack lock`."
             )
-            return model if is_commit(reference.revision) else replace(model, warnings=(f"model: {follows}",))
+            return model if is_commit(source.revision) else replace(model, warnings=(f"model: {follows}",))
         if reference.kind == "ollama":
             return _from_tag(reference)
         if reference.kind == "folder" and os.path.isdir(reference.location):
@@ -125,17 +142,6 @@ class ModelFinder:
                 Problem(f"{path}.model", f"{reference.location} is not a folder.", "Check the path.")
             )
         return _by_folder_name(reference)
-
-    def _known(self, reference: ModelSource) -> Model | None:
-        locked, entry = self._locked.get(lock_key(reference)), find_model(reference.location)
-        if locked:
-            revision = locked.commit or reference.revision
-            source = ModelSource("hub", reference.location, revision, locked.gated, locked.checkpoint_bytes)
-            return Model(source, locked.facts, locked.unsized_because)
-        if entry:
-            source = ModelSource("hub", entry.id, reference.revision or entry.commit, entry.gated)
-            return _from_entry(source, entry)
-        return None
 
 
 def _finished(model: Model) -> Model:
@@ -152,20 +158,43 @@ def _from_entry(source: ModelSource, entry: Entry) -> Model:
     return Model(source, entry.facts, notes=(derived,) if entry.derived_from else ())
 
 
-def _from_config(source: ModelSource, config: object, path: str) -> Model:
-    if not isinstance(config, dict):
-        raise Refusal(Problem(path, "does not lead to a model's config.json, which is a JSON object."))
+def _hub_source(reference: ModelSource, found: LockedModel) -> ModelSource:
+    revision = found.commit or reference.revision
+    return ModelSource("hub", reference.location, revision, found.gated, found.checkpoint_bytes)
+
+
+def _from_hub(source: ModelSource, found: LockedModel, if_no_config: str) -> Model:
+    if not found.config:
+        return Model(source, None, if_no_config)
+    model = _from_config(source, found.config)
+    if model.facts and found.parameters and not model.facts.quantization:
+        counted = parameter_count(model.facts)
+        if abs(counted / found.parameters - 1) > _PARAMETER_COUNT_TOLERANCE:
+            doubt = f"its config implies {counted:,} parameters, but its files hold {found.parameters:,}"
+            return replace(model, facts=model.facts.model_copy(update={"doubt": doubt}))
+    return model
+
+
+def _from_config(source: ModelSource, config: dict[str, Any]) -> Model:
     try:
         return Model(source, facts_from_config(config))
     except Unsizable as reason:
         return Model(source, None, str(reason))
 
 
-def _read_config(file: Path, path: str) -> object:
+def _checked(config: object, path: str) -> dict[str, Any]:
+    if not isinstance(config, dict):
+        raise Refusal(Problem(path, "does not lead to a model's config.json, which is a JSON object."))
+    return without_bulk(config)
+
+
+def _from_file(source: ModelSource, file: Path, path: str) -> Model:
     try:
-        return read_json(file / "config.json" if os.path.isdir(file) else file)
+        document = read_json(file / "config.json" if os.path.isdir(file) else file)
     except Refusal as refusal:
         raise Refusal(*(Problem(path, f"{p.path} {p.message}", p.fix) for p in refusal.problems)) from None
+    config = _checked(document, path)
+    return replace(_from_config(source, config), config=config)
 
 
 def _from_folder(source: ModelSource, path: str) -> Model:
@@ -174,7 +203,7 @@ def _from_folder(source: ModelSource, path: str) -> Model:
     source = replace(source, checkpoint_bytes=safetensors_bytes(files) or None)
     if not os.path.exists(folder / "config.json"):
         return Model(source, None, "its folder has no config.json")
-    return _from_config(source, _read_config(folder, path), path)
+    return _from_file(source, folder, path)
 
 
 def _by_folder_name(source: ModelSource) -> Model:

@@ -1,0 +1,81 @@
+"""The defaults that reach a replica. A lock holds each, so changing one restarts no locked stack."""
+
+import math
+
+from inferstack import versions
+from inferstack.plan.engine import EngineBuild
+from inferstack.plan.models.tensors import round_up
+from inferstack.plan.request import Sizing
+from inferstack.plan.values import Defaults, ModelSource
+from inferstack.spec.deployment import Deployment
+from inferstack.spec.gpus import GPU_PRODUCT, Gpu
+from inferstack.spec.scalars import GIB
+
+_STARTUP_FLOOR_SECONDS = 900
+_STARTUP_STEP_SECONDS = 300
+_SLOW_READ_BYTES_PER_SECOND = GIB // 8
+_QUIET_ABOUT_PROMPTS = (0, 10, 1)
+"""Before this, vLLM logs every prompt unless told not to."""
+
+
+def startup_seconds(model: ModelSource) -> int:
+    """It is rounded up, so that a slightly better estimate of the size changes no pod."""
+    loading = (model.checkpoint_bytes or 0) // _SLOW_READ_BYTES_PER_SECOND
+    return _STARTUP_FLOOR_SECONDS + round_up(loading, _STARTUP_STEP_SECONDS)
+
+
+def node_labels(gpu: Gpu | None) -> dict[str, tuple[str, ...]]:
+    return {GPU_PRODUCT: tuple(sorted(gpu.products))} if gpu and gpu.products else {}
+
+
+def choose_defaults(
+    spec: Deployment, gpu: Gpu | None, engine: EngineBuild, model: ModelSource, sizing: Sizing, startup: int
+) -> Defaults:
+    vllm, gpus = spec.engine == "vllm", sizing.topology.gpus_per_node
+    env = _vllm_env(spec, gpu, startup) if vllm else _ollama_env(spec, sizing, startup)
+    if gpus:
+        # The API server, the engine core, and one busy process for each GPU.
+        cpus, memory_gib = 2 + gpus, 4 + 6 * gpus
+    else:
+        cpus = sizing.topology.tensor_parallel_size
+        weights_gib = (model.checkpoint_bytes or 0) / GIB / sizing.topology.nodes
+        memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
+    return Defaults(
+        env=tuple(f"{name}={value}" for name, value in env.items()),
+        flags=("--disable-log-requests",) if vllm and engine.key < _QUIET_ABOUT_PROMPTS else (),
+        node_labels=node_labels(gpu),
+        cpus=cpus,
+        memory_gib=memory_gib,
+        shared_memory_gib=max(1, 2 * gpus),
+        python_version=versions.PYTHON,
+        ray_version=versions.RAY,
+    )
+
+
+def _vllm_env(spec: Deployment, gpu: Gpu | None, startup: int) -> dict[str, object]:
+    on_cpus = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_CPU_KVCACHE_SPACE": spec.cpu_kv_cache_gib}
+    return {
+        "VLLM_NO_USAGE_STATS": 1,
+        "RAY_USAGE_STATS_ENABLED": 0,
+        "DO_NOT_TRACK": 1,
+        # The weights are fetched beforehand, so a serving process needs neither the Hub nor its token.
+        "HF_HUB_OFFLINE": 1,
+        # Longer than the edge keeps an idle connection, so that it never reuses one that is closing.
+        "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": 75,
+        "VLLM_ENGINE_READY_TIMEOUT_S": startup,
+        **({} if gpu else on_cpus),
+    }
+
+
+def _ollama_env(spec: Deployment, sizing: Sizing, startup: int) -> dict[str, object]:
+    return {
+        "OLLAMA_NO_CLOUD": 1,
+        "OLLAMA_KEEP_ALIVE": -1,
+        "OLLAMA_MAX_LOADED_MODELS": 1,
+        # Replicas share their blobs, so none may tidy up.
+        "OLLAMA_NOPRUNE": 1,
+        "OLLAMA_NUM_PARALLEL": spec.min_concurrency,
+        # Ollama would choose by the memory it finds, and so differently on each backend.
+        "OLLAMA_CONTEXT_LENGTH": sizing.max_model_len,
+        "OLLAMA_LOAD_TIMEOUT": f"{startup}s",
+    }

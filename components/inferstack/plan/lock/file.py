@@ -1,0 +1,88 @@
+"""Reads and writes lock files."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from inferstack.errors import Failure, Problem, Refusal
+from inferstack.plan.deployment import in_engine_spelling
+from inferstack.plan.lock.migration import FormatOne, Wanted, migrate
+from inferstack.plan.lock.values import FORMAT, Lock
+from inferstack.plan.models.finder import ModelFinder
+from inferstack.plan.models.source import model_reference
+from inferstack.spec.base import parse
+from inferstack.spec.documents import read_json
+from inferstack.spec.gpus import resolve_gpu
+from inferstack.spec.stack import Stack
+
+_RESTORE = (
+    "Restore it from version control, or upgrade inferstack if a newer one wrote it. "
+    "Locking afresh may restart replicas."
+)
+
+
+def lock_path(directory: Path, stack_name: str) -> Path:
+    return directory / f"inferstack.{stack_name}.lock"
+
+
+def read_stack_lock(stack: Stack, directory: Path, stack_name: str | None) -> Lock | None:
+    if not stack_name:
+        return None
+    return read_lock(lock_path(directory, stack_name), lambda: list(_wanted(stack, directory)))
+
+
+def read_lock(path: Path, wanted: Callable[[], list[Wanted]] | None = None) -> Lock | None:
+    """The lock at `path`, if there is one. Format 1 can be read only beside its stack's deployments."""
+    if not os.path.exists(path):
+        return None
+    with _as_damaged():
+        document = read_json(path)
+        version = document.get("version") if isinstance(document, dict) else None
+        if version == 1 and wanted:
+            return migrate(parse(FormatOne, document, str(path)), wanted())
+        if version == FORMAT or not isinstance(version, int):
+            return parse(Lock, document, str(path))
+    fix = "Upgrade inferstack." if version > FORMAT else "Run `inferstack lock` on its stack file."
+    raise Refusal(Problem(str(path), f"has format {version}, and this reads {FORMAT}.", fix))
+
+
+def write_lock(lock: Lock, path: Path) -> bool:
+    """Writes it unless the file says the same already, and tells which."""
+    document = lock.model_dump(by_alias=True, exclude_defaults=True)
+    if os.path.exists(path) and _canonical(read_json(path)) == _canonical(document):
+        return False
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(json.dumps(document, indent=2) + "\n")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise Failure(f"{path} cannot be written: {error.strerror}.") from None
+    return True
+
+
+def _canonical(document: object) -> str:
+    return json.dumps(document, sort_keys=True)
+
+
+@contextmanager
+def _as_damaged() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(*(Problem(p.path, p.message, _RESTORE) for p in refusal.problems)) from None
+
+
+def _wanted(stack: Stack, directory: Path) -> Iterator[Wanted]:
+    """It never asks the Hub. A deployment that is refused here is refused by the planner too."""
+    finder = ModelFinder(directory, {})
+    for name, written in stack.deployments.items():
+        target_name = written.target or next(iter(stack.targets), "")
+        with suppress(Refusal):
+            if target := stack.targets.get(target_name):
+                spec = in_engine_spelling(written)
+                reference = model_reference(spec, directory, name)
+                own = finder.find(spec, name) if spec.model_config_file or reference.kind != "hub" else None
+                yield Wanted(name, spec, target, resolve_gpu(target.gpu), reference, own)

@@ -1,0 +1,61 @@
+"""What a lock file holds, in format 2."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+
+from inferstack.plan.values import Defaults, Launcher
+from inferstack.spec.base import Spec
+from inferstack.spec.deployment import Deployment
+from inferstack.spec.scalars import Positive, Version
+
+FORMAT: Literal[2] = 2
+
+Settings = dict[str, str | int | float | bool | None]
+"""By their keys in a stack file. A list or a map stands as its digest, because it may hold a secret."""
+Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
+Image = Annotated[str, Field(pattern=r"^[\w.:/@-]*$")]
+
+
+def _valid_in_a_deployment(settings: Settings) -> Settings:
+    try:
+        valid = Deployment.model_validate({"model": "", **settings}).model_dump(by_alias=True)
+    except ValidationError as error:
+        raise ValueError(f"has a {error.errors()[0]['loc'][0]} that no deployment can have.") from None
+    return {key: valid.get(key) for key in settings}
+
+
+class LockedModel(Spec):
+    """What the Hub said of a model. Nothing here is derived, so a better planner reads it better."""
+
+    commit: Commit | None = None
+    gated: bool = False
+    checkpoint_bytes: Annotated[int, Field(ge=1)] | None = None
+    parameters: Annotated[int, Field(ge=1)] | None = None
+    """As counted in its files."""
+    config: dict[str, Any] | None = None
+    """Its `config.json`. None where that could not be read, and empty where there is none to plan from."""
+
+
+class LockedDeployment(Spec):
+    """What a deployment's replicas run, and the settings that it holds for."""
+
+    weights: str
+    """The model as it was found, with its revision."""
+    engine_version: Version
+    image: Image
+    tensor_parallel_size: Positive
+    pipeline_parallel_size: Positive
+    nodes: Positive
+    launcher: Launcher
+    given: Settings
+    """What the user wrote. An edit is a difference from this."""
+    omitted: Annotated[Settings, AfterValidator(_valid_in_a_deployment)]
+    """The value that was taken for each key that the user left out."""
+    defaults: Defaults
+
+
+class Lock(Spec):
+    version: Literal[2]
+    models: dict[str, LockedModel] = Field(default_factory=dict)
+    deployments: dict[str, LockedDeployment] = Field(default_factory=dict)

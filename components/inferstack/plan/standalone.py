@@ -1,0 +1,65 @@
+"""Plans one deployment for a program that uses the components without a stack file."""
+
+import sys
+from pathlib import Path
+
+from inferstack.errors import refuse_if_any
+from inferstack.plan.deployment import plan_on_target, resolve_target
+from inferstack.plan.lock.file import read_lock, write_lock
+from inferstack.plan.lock.models import lock_models, refuse_lost_commits
+from inferstack.plan.lock.settings import lock_entry
+from inferstack.plan.lock.values import FORMAT, Lock
+from inferstack.plan.models.finder import ModelFinder, lock_key
+from inferstack.plan.models.source import model_reference
+from inferstack.plan.sharing import overfull, with_surge
+from inferstack.plan.values import DeploymentPlan
+from inferstack.spec.deployment import Deployment
+from inferstack.spec.stack import AnyTarget
+
+
+def plan_deployment(
+    name: str,
+    deployment: Deployment,
+    target: AnyTarget,
+    directory: Path = Path("."),
+    *,
+    lock: str | Path | None = None,
+    update_lock: bool = False,
+) -> DeploymentPlan:
+    """Plans one deployment that has its target to itself.
+
+    `lock` names a file to commit, relative to `directory`. It gets an entry under `name`, which then holds
+    as a stack's lock does. `update_lock` takes the newest commit and today's defaults.
+    """
+    if lock is None:
+        return _plan(name, deployment, target, directory, Lock(version=FORMAT))
+    path, identity = directory / lock, deployment.renamed_from or name
+    old = read_lock(path) or Lock(version=FORMAT)
+    models = dict(old.models)
+    # Only on request does a known model ask the Hub again: a commit that turned up would restart it.
+    if update_lock or lock_key(model_reference(deployment, directory, f"deployments.{name}")) not in models:
+        models |= lock_models({name: deployment}, directory, {})
+        refuse_lost_commits(old.models, models, "update_lock")
+    entries = {key: entry for key, entry in old.deployments.items() if not (update_lock and key == identity)}
+    plan = _plan(
+        name, deployment, target, directory, Lock(version=FORMAT, models=models, deployments=entries)
+    )
+
+    entries[identity] = lock_entry(plan)
+    in_use = {entry.weights.partition("@")[0] for entry in entries.values()}
+    models = {key: model for key, model in sorted(models.items()) if key.partition("@")[0] in in_use}
+    new = Lock(version=FORMAT, models=models, deployments=dict(sorted(entries.items())))
+    if not write_lock(new, path):
+        return plan
+    print(f"inferstack: wrote {path}. Commit it.", file=sys.stderr)
+    return _plan(name, deployment, target, directory, new)
+
+
+def _plan(
+    name: str, deployment: Deployment, target: AnyTarget, directory: Path, lock: Lock
+) -> DeploymentPlan:
+    resolved = resolve_target(deployment.target or "default", target)
+    locked = lock.deployments.get(deployment.renamed_from or name)
+    plans = {name: plan_on_target(name, deployment, resolved, ModelFinder(directory, lock.models), locked)}
+    refuse_if_any(overfull(resolved, plans))
+    return with_surge(resolved, plans)[name]

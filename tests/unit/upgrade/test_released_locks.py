@@ -1,0 +1,102 @@
+"""With a lock that the last release wrote, today's code and any later one run what that release ran.
+
+A failure here is an upgrade that restarts users' replicas. Make the change a default in `plan/defaults.py`,
+or keep the old value in `plan/lock/migration.py`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from inferstack.checks.planning import plan_file
+from inferstack.cli.main import main
+from inferstack.plan.lock.old_figures import OldFigures, equivalent_config
+from inferstack.plan.models.catalogue import ENTRIES
+from inferstack.plan.models.config_json import facts_from_config
+from tests.testbed.needs import ROOT
+from tests.testbed.releases import NEW_DEFAULTS, later_release
+from tests.unit.upgrade.fingerprints import fingerprints_of
+from tests.unit.upgrade.record import CONFIGS, RECORD, write_case
+
+CASES = json.loads(RECORD.read_text())
+A_NEW_PLANNER = (
+    ("versions.py", 'VLLM = "', 'VLLM = "0.99.0"  # "'),
+    ("versions.py", 'OLLAMA = "', 'OLLAMA = "0.99.0"  # "'),
+    ("versions.py", 'PYTHON = "', 'PYTHON = "3.99.0"  # "'),
+    ("versions.py", 'RAY = "', 'RAY = "2.99.0"  # "'),
+    ("spec/deployment.py", 'kv_cache_dtype: Text = "auto"', 'kv_cache_dtype: Text = "fp8"'),
+    ("plan/models/architectures.py", 'r"mamba|', 'r"'),
+    ("plan/models/quantization.py", "bits=4, floating=True, group=16", "bits=5, floating=True, group=16"),
+)
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def written(folder, stack):
+    return write_case(folder / stack, stack, CASES[stack]["files"])
+
+
+@pytest.mark.parametrize("stack", CASES)
+def test_it_runs_the_same_before_and_after_it_is_rewritten_as_format_2(stack, tmp_path):
+    file = written(tmp_path, stack)
+    lock = file.with_name(f"inferstack.{stack}.lock")
+    assert json.loads(lock.read_text())["version"] == 1
+    assert fingerprints_of(file) == CASES[stack]["runs"] != {}
+    assert not [
+        text for it in plan_file(file).deployments.values() for text in it.warnings if "lock:" in text
+    ]
+
+    assert main(["lock", str(file)]) == 0
+    assert json.loads(lock.read_text())["version"] == 2
+    lock.write_text(json.dumps(json.loads(lock.read_text()), sort_keys=True))  # as a formatter would
+    assert fingerprints_of(file) == CASES[stack]["runs"]
+
+
+def test_new_defaults_and_a_new_planner_change_nothing_locked_and_everything_else(tmp_path):
+    later = later_release(tmp_path / "later", (*NEW_DEFAULTS, *A_NEW_PLANNER))
+
+    def under_it(files):
+        command = [sys.executable, "-m", "tests.unit.upgrade.fingerprints", *files]
+        return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | later.env))
+
+    files = [written(tmp_path, stack) for stack in CASES]
+    released = {stack: case["runs"] for stack, case in CASES.items()}
+    assert under_it(files) == released
+    assert [main(["lock", str(file)]) for file in files] == [0] * len(files)
+    assert under_it(files) == released
+
+    examples = [file for file in files if file.parent.name in ("dev", "prod", "openshift", "runai")]
+    for file in examples:
+        file.with_name(f"inferstack.{file.parent.name}.lock").unlink()
+    assert not [stack for stack, runs in under_it(examples).items() if runs == released[stack]]
+
+
+def test_an_edit_since_the_release_locked_it_plans_afresh_and_keeps_the_image(tmp_path, monkeypatch):
+    monkeypatch.setattr("inferstack.versions.VLLM", "0.35.1")
+    file = written(tmp_path, "model-config")
+    (file.parent / "nvfp4.json").write_text(json.dumps(CONFIGS["dense"]))
+    plans = plan_file(file).deployments
+    assert (plans["nvfp4"].topology, plans["nvfp4"].engine_version) == (plans["dense"].topology, "0.35.0")
+    stale = {name for name, it in plans.items() if any("planned afresh" in text for text in it.warnings)}
+    assert stale == {"nvfp4", "on-a-claim"}
+
+
+def test_stored_figures_become_a_config_that_gives_them_again():
+    stored = [
+        model["facts"]
+        for model in CASES["hub"]["files"]["inferstack.hub.lock"]["models"].values()
+        if "facts" in model
+    ]
+    figures = [
+        *map(OldFigures.model_validate, stored),
+        *(OldFigures(**it.facts.model_dump()) for it in ENTRIES),
+    ]
+    assert len(stored) == len(CONFIGS) - 1
+    for old in figures:
+        assert facts_from_config(equivalent_config(old)).model_dump() == old.model_dump()
