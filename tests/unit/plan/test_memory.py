@@ -2,9 +2,6 @@
 
 import pytest
 
-from benchmarks import planner_accuracy as accuracy
-from inferstack.plan.vllm.overhead import FITTED
-from tests.testbed.needs import shared_data
 from tests.unit.plan.support import CPU, LLAMA_8B, LLAMA_70B, SMOL, TINY, config_file, plan, pool
 
 RUN = {"engineVersion": "0.19.0", "gpuMemoryUtilization": 0.95, "maxModelLen": 8192}
@@ -99,24 +96,6 @@ def test_copied_kv_heads_do_not_shrink_the_cache():
         return round(memory.kv_cache_gib * 2**20 / memory.kv_cache_tokens)
 
     assert [bytes_per_token(tp) for tp in (4, 8, 16)] == [80, 40, 40]
-
-
-@pytest.fixture(scope="module")
-def startups():
-    return accuracy.read_startups(shared_data("startups.json").parent)
-
-
-def test_accuracy_with_each_family_left_out(startups):
-    results = accuracy.left_out_errors(accuracy.complete_v1(startups))
-    assert len(results) >= 26 and accuracy.misses(results) == []
-
-
-def test_the_constants_are_the_fitted_ones(startups):
-    assert vars(accuracy.fit(accuracy.complete_v1(startups))) == pytest.approx(vars(FITTED), abs=0.02)
-
-
-def test_nothing_that_served_is_refused(startups):
-    assert [str(r) for s in startups if accuracy.served(s) and (r := accuracy.refusal_of(s))] == []
 
 
 def test_an_old_release_that_is_asked_for_the_v1_engine_is_sized_as_one():

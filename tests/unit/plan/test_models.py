@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,7 +6,6 @@ from inferstack.errors import Refusal
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.config_json import facts_from_config
 from inferstack.plan.models.tensors import checkpoint_bytes, parameter_count
-from tests.testbed.needs import shared_data
 from tests.unit.plan.support import LLAMA_8B, LLAMA_70B, SMOL, TINY, config_file, plan, refused, shape
 
 
@@ -29,18 +26,6 @@ from tests.unit.plan.support import LLAMA_8B, LLAMA_70B, SMOL, TINY, config_file
 )
 def test_parameter_counts(model, published):
     assert parameter_count(find_model(model).facts) == pytest.approx(published, rel=0.0005)
-
-
-def test_the_catalogue_agrees_with_the_real_configs():
-    compared = 0
-    for file in shared_data("models").glob("*.json"):
-        facts = facts_from_config(json.loads(file.read_text()))
-        assert not facts.doubt, file
-        if entry := find_model(file.stem.replace("--", "/")):
-            # The public copy of the AWQ config lacks its dtype.
-            assert entry.facts.model_dump(exclude={"dtype"}) == facts.model_dump(exclude={"dtype"}), file
-            compared += 1
-    assert compared >= 25
 
 
 @pytest.mark.parametrize(

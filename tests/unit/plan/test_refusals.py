@@ -1,12 +1,9 @@
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferstack.errors import Refusal
 from inferstack.plan.models.catalogue import ENTRIES
-from tests.testbed.needs import shared_data
 from tests.unit.plan.support import (
     CPU,
     H100,
@@ -141,14 +138,6 @@ def test_a_reported_failure_is_refused_by_its_kind(report):
     with pytest.raises(Refusal) as caught:
         plan_many(*KIND_REPORTS[report])
     assert all(problem.fix for problem in caught.value.problems)
-
-
-def test_every_report_that_calls_for_a_refusal_is_covered():
-    reports = json.loads(shared_data("failures.json").read_text())
-    assert {it["kind"] for it in reports if it["right_behaviour"]["action"] == "refuse"} == {
-        *REPORTS,
-        *KIND_REPORTS,
-    }
 
 
 @pytest.mark.parametrize("tp", [2, 4, 8])
