@@ -40,7 +40,8 @@ secret = k8s.core.v1.Secret(
 
 # Planning is a plain function of plain values, so the layout is known in a preview.
 target = parse(LwsTarget, config.require_object("target"), "target")
-plan = plan_deployment("chat", parse(Deployment, config.require_object("deployment"), "deployment"), target)
+deployment = parse(Deployment, config.require_object("deployment"), "deployment")
+plan = plan_deployment("chat", deployment, target, lock=f"inferstack.{pulumi.get_stack()}.lock")
 
 cluster = Cluster(namespace_name, provider, after=[namespace])
 security = SecurityProfile("serving", cluster=cluster, settings=target.security)

@@ -3,26 +3,25 @@
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import yaml
 
 from tests.testbed.local import kill_all_under, own_ports, processes_under
-from tests.testbed.needs import ROOT
 from tests.testbed.project import clean_environment, run
+from tests.testbed.releases import TODAY
 
 
 class Clone:
     """`stack` is one of the project's own stack files, moved to free ports. Edit `config`, then `make`."""
 
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, release=TODAY):
         self.directory, self.stack = Path(folder) / "a clone", stack
         self.directory.mkdir()
         for name in ("Makefile", "Pulumi.yaml", "__main__.py", ".gitignore", f"Pulumi.{stack}.yaml"):
-            shutil.copy(ROOT / name, self.directory)
-        shutil.copytree(ROOT / "policies", self.directory / "policies")
-        self._borrow_environment()
+            shutil.copy(release.checkout / name, self.directory)
+        shutil.copytree(release.checkout / "policies", self.directory / "policies")
+        (self.directory / "requirements.txt").touch()
         self.stack_file = self.directory / f"Pulumi.{stack}.yaml"
         self.config = yaml.safe_load(self.stack_file.read_text())["config"]
         target, edge = own_ports()
@@ -33,18 +32,20 @@ class Clone:
         self.env = {**clean_environment(), "INFERSTACK_HOME": str(self.services)}
         # The user's own `pulumi login` must not receive test stacks.
         self.env["PULUMI_CREDENTIALS_PATH"] = str(folder)
+        self.install(release)
         self.save()
         for command in (["init", "--quiet"], ["add", "--all"]):
             subprocess.run(["git", *command], cwd=self.directory, check=True)
 
-    def _borrow_environment(self):
-        """This one, through links, so that `make` finds it installed and writes nothing into it."""
-        (self.directory / "requirements.txt").touch()
+    def install(self, release):
+        """Links to its environment, so that `make` finds it installed and writes nothing there."""
         environment = self.directory / ".venv"
+        shutil.rmtree(environment, ignore_errors=True)
         environment.mkdir()
         for name in ("bin", "lib", "pyvenv.cfg"):
-            (environment / name).symlink_to(Path(sys.prefix, name))
+            (environment / name).symlink_to(release.prefix / name)
         (environment / ".installed").touch()
+        self.python, self.env = release.python, self.env | release.env
 
     def save(self):
         self.stack_file.write_text(yaml.safe_dump({"config": self.config}))
@@ -63,8 +64,17 @@ class Clone:
         return result.text
 
     def inferstack(self, command, *arguments, **options):
-        words = [sys.executable, "-m", "inferstack", command, self.stack_file.name, *arguments]
+        words = [self.python, "-m", "inferstack", command, self.stack_file.name, *arguments]
         return run(words, cwd=self.directory, env=self.env, **options)
+
+    def pulumi(self, *arguments):
+        """By hand, as the manual shows."""
+        flag = '--config-file "$INFERSTACK_CONFIG_FILE"' * (arguments[0] != "stack")
+        script = f'eval "$(.venv/bin/inferstack setup --for preview {self.stack})" && pulumi "$@" {flag}'
+        return run(["sh", "-c", script, "sh", *arguments], cwd=self.directory, env=self.env)
+
+    def destroy(self):
+        return self.make("down", "PULUMI_FLAGS=--skip-preview")
 
     def outputs(self):
         return json.loads(self.make("outputs").stdout)

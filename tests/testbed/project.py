@@ -4,14 +4,13 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from inferstack.toolchain.pulumi import pulumi_environment
-from tests.testbed.needs import ROOT
+from tests.testbed.releases import TODAY
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WITHOUT_A_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -34,9 +33,9 @@ def clean_environment():
     return {**kept, "KUBECONFIG": os.devnull}
 
 
-def example_settings(stack):
+def example_settings(stack, release=TODAY):
     """One of the project's own stack files, as a `Project`'s config."""
-    config = yaml.safe_load((ROOT / f"Pulumi.{stack}.yaml").read_text())["config"]
+    config = yaml.safe_load((release.checkout / f"Pulumi.{stack}.yaml").read_text())["config"]
     return {key.removeprefix("inferstack:"): value for key, value in config.items()}
 
 
@@ -63,20 +62,29 @@ def run(command, *, cwd, env, check=True, timeout=900, stdin=""):
 class Project:
     """`config` is the `inferstack:` settings without that prefix; edit it between calls.
 
-    `program` replaces `__main__.py`. `backend` is a folder, for projects that share one.
+    `program` replaces `__main__.py`. `backend` is a folder, for projects that share one. `release` gives
+    the project its files and its inferstack.
     """
 
     def __init__(
-        self, directory, config=None, *, stack="test", providers=(), env=None, program=None, backend=None
+        self,
+        directory,
+        config=None,
+        *,
+        stack="test",
+        providers=(),
+        env=None,
+        program=None,
+        backend=None,
+        release=TODAY,
     ):
         self.directory, self.stack, self.config = Path(directory), stack, config or {}
         self.directory.mkdir(parents=True, exist_ok=True)
         for name in ("Pulumi.yaml", "__main__.py"):
-            shutil.copy(ROOT / name, self.directory)
+            shutil.copy(release.checkout / name, self.directory)
         if program:
             (self.directory / "__main__.py").write_text(program)
-        shutil.copytree(ROOT / "policies", self.directory / "policies", dirs_exist_ok=True)
-        (self.directory / ".venv").symlink_to(sys.prefix)
+        shutil.copytree(release.checkout / "policies", self.directory / "policies", dirs_exist_ok=True)
         self.backend = Path(backend or self.directory / "state")
         self.backend.mkdir(exist_ok=True)
         self.env = {
@@ -88,11 +96,18 @@ class Project:
             "INFERSTACK_HOME": str(self.directory / "services"),
             **(env or {}),
         }
+        self.install(release)
         self.pulumi("stack", "select", "--create", stack)
 
     @property
     def stack_file(self):
         return self.directory / f"Pulumi.{self.stack}.yaml"
+
+    def install(self, release):
+        """As `pip install` would: the project's own files stay as they are."""
+        (self.directory / ".venv").unlink(missing_ok=True)
+        (self.directory / ".venv").symlink_to(release.prefix)
+        self.python, self.env = release.python, self.env | release.env
 
     def save(self):
         """Write `config` to the stack file, beside its salt and secrets."""
@@ -115,9 +130,7 @@ class Project:
 
     def inferstack(self, *arguments, **options):
         self.save()
-        return run(
-            [sys.executable, "-m", "inferstack", *arguments], cwd=self.directory, env=self.env, **options
-        )
+        return run([self.python, "-m", "inferstack", *arguments], cwd=self.directory, env=self.env, **options)
 
     def up(self, *arguments, policy=True, **options):
         return self.pulumi("up", "--yes", "--skip-preview", *self._pack(policy), *arguments, **options)

@@ -1,17 +1,17 @@
 """The LeaderWorkerSet tests' stack file, moved to KServe."""
 
 import json
-import threading
 from contextlib import contextmanager
 
 from tests.integration.cluster.lws_stack import LwsStack
 from tests.testbed.cluster.layout import NODE
+from tests.testbed.load import steady_requests
 
 
 @contextmanager
-def kserve_stack(directory, cluster, hub, image):
+def kserve_stack(directory, cluster, hub, image, **options):
     with cluster.namespace("kserve") as namespace:
-        stack = LwsStack(directory, cluster, namespace, hub, image)
+        stack = LwsStack(directory, cluster, namespace, hub, image, **options)
         # KServe gives every pod of a multi-node service a GPU.
         stack.target |= {"kind": "kserve", "gpu": "H100-80GB", "gpusPerNode": 1}
         yield stack
@@ -36,21 +36,6 @@ def roles(stack):
 @contextmanager
 def never_down(stack):
     """Asks through the edge all the while, and requires every answer to be a completion."""
-    stack.ask()
-    done, statuses = threading.Event(), []
-
-    def ask():
-        while not done.wait(0.3):
-            try:
-                statuses.append(stack.post({}).status_code)
-            except OSError as error:
-                statuses.append(repr(error))
-
-    asker = threading.Thread(target=ask)
-    asker.start()
-    try:
+    with steady_requests(lambda: stack.post({}), 0.3) as outcomes:
         yield
-    finally:
-        done.set()
-        asker.join()
-    assert set(statuses) == {200}
+    assert set(outcomes) == {200}

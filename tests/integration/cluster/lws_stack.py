@@ -87,6 +87,6 @@ class LwsStack(Project):
 
 
 @contextmanager
-def lws_stack(directory, cluster, hub, image):
+def lws_stack(directory, cluster, hub, image, **options):
     with cluster.namespace("lws") as namespace:
-        yield LwsStack(directory, cluster, namespace, hub, image)
+        yield LwsStack(directory, cluster, namespace, hub, image, **options)

@@ -4,6 +4,7 @@ import secrets
 
 from inferstack.verify.completion import require_token
 from tests.integration.cluster.lws_stack import LwsStack
+from tests.testbed.cluster.hub import REVISION
 from tests.testbed.needs import ROOT
 
 
@@ -17,6 +18,7 @@ def test_the_components_serve_in_another_program(tmp_path, cluster, hub):
         "deployment": stack.chat,
         "edge": stack.edge,
     }
+    stack.env["HF_HUB_OFFLINE"] = "1"  # the lock would ask the real Hub for the mirror's revision
     stack.set_secret("hubToken", hub.token)
     try:
         stack.pulumi(
@@ -26,6 +28,7 @@ def test_the_components_serve_in_another_program(tmp_path, cluster, hub):
         (claim,) = stack.get("persistentvolumeclaims")
         assert claim["metadata"]["name"].startswith("models-")
         assert hub.downloads
+        assert REVISION in (tmp_path / "inferstack.test.lock").read_text()
         address = stack.get("service", "edge")["spec"]["clusterIP"]
         with cluster.network():
             require_token(f"http://{address}:8080", "chat", key=stack.outputs()["apiKey"])

@@ -2,14 +2,12 @@
 
 import json
 import secrets
-import threading
-from collections import Counter
-from contextlib import contextmanager
 
 import pytest
 
 from tests.integration.cluster.lws_stack import lws_stack
 from tests.testbed.cluster.hub import REVISION, SECOND_REVISION, Hub
+from tests.testbed.load import steady_requests
 from tests.testbed.waiting import eventually
 
 EDGE_PODS = "app.kubernetes.io/component=edge"
@@ -27,26 +25,8 @@ def stack(cluster, tmp_path_factory):
         yield made
 
 
-@contextmanager
-def steady_requests(stack):
-    """Counts the outcomes of requests that follow each other without a gap, so that some are in flight."""
-    outcomes, done = Counter(), threading.Event()
-
-    def ask():
-        while not done.is_set():
-            try:
-                outcomes[stack.post({"max_tokens": 5}).status_code] += 1
-            except OSError as error:
-                outcomes[type(error).__name__] += 1
-
-    stack.ask()
-    thread = threading.Thread(target=ask)
-    thread.start()
-    try:
-        yield outcomes
-    finally:
-        done.set()
-        thread.join()
+def under_load(stack):
+    return steady_requests(lambda: stack.post({"max_tokens": 5}))
 
 
 def test_the_engine_gets_the_users_text_and_no_token(stack):
@@ -67,7 +47,7 @@ def test_an_edge_edit_a_new_token_and_a_newer_script_restart_no_model_pod_and_dr
     stack.edge["balance"] = "roundrobin"
     stack.set_secret("hfToken", "hf_second")
     stack.upgrade_rank_script()
-    with steady_requests(stack) as outcomes:
+    with under_load(stack) as outcomes:
         stack.up()
     assert stack.uids() == engines
     assert len(stack.uids(EDGE_PODS) - edges) == 2
@@ -76,7 +56,7 @@ def test_an_edge_edit_a_new_token_and_a_newer_script_restart_no_model_pod_and_dr
 
 def test_an_update_that_cannot_start_leaves_the_old_replica_and_can_be_reverted(stack):
     before, working = stack.uids(), stack.chat["extraArgs"]
-    with steady_requests(stack) as outcomes:
+    with under_load(stack) as outcomes:
         stack.chat["extraArgs"] = ["--fake-crash"]
         assert "the stand-in engine was told to crash" in stack.failed_up()
         stack.chat["extraArgs"] = working
@@ -87,7 +67,7 @@ def test_an_update_that_cannot_start_leaves_the_old_replica_and_can_be_reverted(
 
 def test_a_new_revision_rolls_without_a_gap_and_going_back_downloads_nothing(stack):
     stack.chat["revision"] = SECOND_REVISION
-    with steady_requests(stack) as outcomes:
+    with under_load(stack) as outcomes:
         stack.up()
     assert stack.ask()["fake"]["argv"][1].endswith(SECOND_REVISION)
     assert set(outcomes) == {200}

@@ -148,7 +148,7 @@ def test_a_protected_deployment_survives_down_and_a_rename_replaces_nothing(clon
 
 def test_down_leaves_no_process_or_port_and_keeps_the_model(clone):
     ports = {port for _, port in listening(clone.processes())}
-    clone.make("down", "PULUMI_FLAGS=--skip-preview")
+    clone.destroy()
     assert not clone.processes()
     assert ports and not any(map(is_listening, ports))
     assert not [path for path in clone.services.iterdir() if path.is_dir()]

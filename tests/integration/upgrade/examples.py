@@ -11,8 +11,17 @@ STATES = Path(__file__).with_name("states")
 EXAMPLES = sorted(path.name.split(".")[1] for path in ROOT.glob("Pulumi.*.yaml"))
 
 _HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
-# The host agent's source is an input too. A new one is staged again and restarts nothing.
-_PROGRAM = "import inferstack.hosts.channel as channel\nchannel._agent = dict\n"
+# The scripts and the host agent are inputs too. New ones are staged again and restart nothing.
+_PROGRAM = """\
+import json, pathlib
+from inferstack.engines import launch, weights
+from inferstack.hosts import channel
+
+channel._agent = dict
+if (scripts := pathlib.Path("scripts.json")).exists():
+    rank, download = json.loads(scripts.read_text())
+    launch.rank_script, weights.download_script = lambda: rank, lambda: download
+"""
 
 
 def example_config(stack):
@@ -34,3 +43,14 @@ def offline_project(folder, stack, config):
 
 def recorded(stack):
     return json.loads((STATES / f"{stack}.json").read_text())
+
+
+def recorded_scripts():
+    """The rank script and the download script, as the states have them."""
+    inputs = {
+        each["urn"].rpartition("::")[2]: each.get("inputs")
+        for each in recorded("prod")["resources"]
+        if each["type"].startswith("kubernetes:")
+    }
+    (container,) = inputs["llama-download"]["spec"]["template"]["spec"]["containers"]
+    return inputs["llama-script"]["data"]["rank.py"], container["command"][-1]

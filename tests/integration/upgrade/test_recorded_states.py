@@ -5,16 +5,19 @@ that would replace or restart something of a user's.
 """
 
 import json
+import os
 
 import pytest
 
-from tests.integration.upgrade.examples import EXAMPLES, offline_project, recorded
+from tests.integration.upgrade.examples import EXAMPLES, offline_project, recorded, recorded_scripts
+from tests.testbed.releases import A_COMMENT_IN_THE_RANK_SCRIPT, SABOTAGES, later_release
 from tests.testbed.runai.tenant import CLIENT_SECRET
 
 
 def restored(folder, stack):
     record = recorded(stack)
     project = offline_project(folder, stack, record["config"])
+    (project.directory / "scripts.json").write_text(json.dumps(recorded_scripts()))
     if stack == "runai":
         project.env["RUNAI_CLIENT_SECRET"] = CLIENT_SECRET
     state = json.loads(project.exported_state())
@@ -28,7 +31,24 @@ def test_it_previews_with_no_change(stack, tmp_path):
     assert restored(tmp_path, stack).changes(policy=False) == []
 
 
-def test_a_renamed_child_or_a_changed_input_would_be_noticed(tmp_path):
-    project = restored(tmp_path, "dev")
-    project.config["deployments"]["other"] = project.config["deployments"].pop("smol")
-    assert {("delete", "smol-localhost"), ("update", "edge-localhost")} <= set(project.changes(policy=False))
+def changes_with(edits, folder):
+    project = restored(folder / "project", "prod")
+    later = later_release(folder / "later", edits)
+    project.env["PYTHONPATH"] += os.pathsep + later.env["PYTHONPATH"]
+    return project.changes(policy=False)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "step"),
+    [
+        ("a regenerated key", ("update", "edge-key-default")),
+        ("a renamed child", ("delete", "edge-key-default")),
+        ("a changed pod template", ("update", "llama")),
+    ],
+)
+def test_a_sabotage_is_noticed(sabotage, step, tmp_path):
+    assert step in changes_with(SABOTAGES[sabotage], tmp_path)
+
+
+def test_a_comment_in_the_rank_script_is_not(tmp_path):
+    assert changes_with(A_COMMENT_IN_THE_RANK_SCRIPT, tmp_path) == []

@@ -63,5 +63,5 @@ def test_the_next_up_recovers_and_a_single_process_gives_the_same_answer(clone):
 
 
 def test_down_leaves_no_process(clone):
-    clone.make("down", "PULUMI_FLAGS=--skip-preview")
+    clone.destroy()
     assert not clone.processes()

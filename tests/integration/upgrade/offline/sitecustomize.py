@@ -6,9 +6,14 @@ Each provider is still loaded from the pickle in the state, so one that has move
 import contextlib
 import os
 import sys
+from types import SimpleNamespace
 
 _PURE = ("inferstack.resources.secret", "inferstack.resources.certificate")
 _SEEN = {"marks": {}, "found": {"urls": "https://llama.example.com"}}
+
+
+def _idle_watch(_props):
+    return SimpleNamespace(probe=lambda: None, wait=dict)
 
 
 def _cut_off_dynamic_providers():
@@ -22,8 +27,11 @@ def _cut_off_dynamic_providers():
 
     def loads(pickled):
         provider = load(pickled)
-        # With no verdict from the provider, the engine compares the inputs itself.
-        provider.diff = lambda *_: dynamic.DiffResult()
+        if type(provider).__module__ == "inferstack.resources.watcher":
+            provider._watch = _idle_watch
+        elif type(provider).__module__ not in _PURE:
+            # With no verdict from the provider, the engine compares the inputs itself.
+            provider.diff = lambda *_: dynamic.DiffResult()
         provider.check = lambda _, news: dynamic.CheckResult(news, [])
         if type(provider).__module__ not in _PURE and "RUNAI_CLIENT_SECRET" not in os.environ:
             provider.create = lambda props: dynamic.CreateResult("id", {**props, **_SEEN})
