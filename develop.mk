@@ -2,9 +2,12 @@
 PYTEST := $(BIN)/python -m pytest
 # Tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
-TIERS := cluster ssh vllm runai policy edge install upgrade monitoring planner
+# Longest first.
+TIERS := cluster ssh upgrade vllm runai policy edge install monitoring planner
+# Much of each tier is waiting, so three at once fit two cores.
+AT_ONCE := --jobs 3 --keep-going $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
-.PHONY: lint test test-slow test-all reference $(TIERS:%=test-%) bench-edge bench-planner bench-preview bench-healing requirements
+.PHONY: lint test test-ci test-all reference $(TIERS:%=test-%) bench-edge bench-planner bench-preview bench-healing requirements
 
 lint: $(VENV)
 	$(BIN)/ruff check .
@@ -16,15 +19,16 @@ lint: $(VENV)
 test: lint
 	$(PYTEST) tests/unit tests/integration/dev
 
+# The upgrade tier comes last, because its thorough tests need the cluster.
 test-all: test
-	$(MAKE) test-slow
+	$(MAKE) $(AT_ONCE) $(filter-out test-upgrade,$(TIERS:%=test-%))
+	$(MAKE) test-upgrade
 
-# Longest first. Much of each is waiting, so three at once fit two cores.
-test-slow: $(VENV)
-	$(MAKE) --jobs 3 --keep-going $(if $(filter output-sync,$(.FEATURES)),--output-sync) $(TIERS:%=test-%)
+test-ci: $(VENV)
+	$(MAKE) $(AT_ONCE) $(TIERS:%=test-%) PYTEST_FLAGS='-m "not thorough"'
 
 $(TIERS:%=test-%): test-%: $(VENV)
-	$(PYTEST) --durations 5 tests/integration/$*
+	$(PYTEST) --durations 5 $(PYTEST_FLAGS) tests/integration/$*
 
 bench-planner: $(VENV)
 	@$(BIN)/python -m benchmarks.planner_accuracy

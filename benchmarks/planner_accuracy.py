@@ -19,7 +19,7 @@ from typing import Any
 from inferstack.errors import Refusal
 from inferstack.plan.deployment import resolve_target
 from inferstack.plan.models.finder import ModelFinder
-from inferstack.plan.planner import plan_deployment
+from inferstack.plan.standalone import plan_deployment
 from inferstack.plan.values import Memory
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.memory import estimate
