@@ -22,7 +22,7 @@ def prepare(stack: Stack, name: str, directory: Path, stack_name: str) -> None:
     for deployment, spec in stack.deployments.items():
         if spec.target not in (None, name):
             continue
-        locked = lock.deployments.get(spec.renamed_from or deployment) if lock else None
+        locked = lock.deployments.get(spec.identity(deployment)) if lock else None
         version = engine_build(deployment, spec, resolved, locked).version
         if spec.engine == "ollama":
             ensure_ollama(version, gpu=resolved.gpu is not None, any_installed=not spec.engine_version)

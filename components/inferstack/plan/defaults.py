@@ -24,10 +24,6 @@ def startup_seconds(model: ModelSource) -> int:
     return _STARTUP_FLOOR_SECONDS + round_up(loading, _STARTUP_STEP_SECONDS)
 
 
-def node_labels(gpu: Gpu | None) -> dict[str, tuple[str, ...]]:
-    return {GPU_PRODUCT: tuple(sorted(gpu.products))} if gpu and gpu.products else {}
-
-
 def choose_defaults(
     spec: Deployment, gpu: Gpu | None, engine: EngineBuild, model: ModelSource, sizing: Sizing, startup: int
 ) -> Defaults:
@@ -43,7 +39,7 @@ def choose_defaults(
     return Defaults(
         env=tuple(f"{name}={value}" for name, value in env.items()),
         flags=("--disable-log-requests",) if vllm and engine.key < _QUIET_ABOUT_PROMPTS else (),
-        node_labels=node_labels(gpu),
+        node_labels={GPU_PRODUCT: tuple(sorted(gpu.products))} if gpu and gpu.products else {},
         cpus=cpus,
         memory_gib=memory_gib,
         shared_memory_gib=max(1, 2 * gpus),

@@ -7,7 +7,7 @@ from typing import Any
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kinds import KINDS
 from inferstack.plan import ollama
-from inferstack.plan.defaults import choose_defaults, node_labels, startup_seconds
+from inferstack.plan.defaults import choose_defaults, startup_seconds
 from inferstack.plan.engine import EngineBuild, choose_engine
 from inferstack.plan.lock.settings import (
     DERIVED_FIELDS,
@@ -15,8 +15,10 @@ from inferstack.plan.lock.settings import (
     given_settings,
     held_values,
     is_edited,
+    is_same_model,
     lock_entry,
     restarts,
+    weights_name,
 )
 from inferstack.plan.lock.values import LockedDeployment
 from inferstack.plan.models.finder import ModelFinder
@@ -116,20 +118,20 @@ def _plan_locked(
     name: str, resolved: ResolvedTarget, request: Request, locked: LockedDeployment
 ) -> DeploymentPlan:
     """The plan with all that the lock holds, unless an edit restarts the replicas anyway."""
-    config_digest = request.model.config_digest
-    given = given_settings(name, request.spec, resolved.target, resolved.gpu, config_digest)
-    keeps_layout = not is_edited(locked, given, Bearing.LAYOUT)
+    model = request.model
+    given = given_settings(name, request.spec, resolved.target, resolved.gpu, model.config_digest)
+    same_model = is_same_model(locked, weights_name(request.spec, model.source))
+    keeps_layout = same_model and not is_edited(locked, given, Bearing.LAYOUT)
     request = replace(request, locked=locked if keeps_layout else None)
     warnings = () if keeps_layout else (_PLANNED_AFRESH,)
 
-    held, defaults = held_values(locked, given, Bearing.LAYOUT | Bearing.REPLICA), locked.defaults
-    if config_digest != locked.given.get("modelConfig"):
+    held = held_values(locked, given, Bearing.LAYOUT | Bearing.REPLICA)
+    if model.config_digest != locked.given.get("modelConfig"):
         held.pop("max_model_len", None)
-    if given.get("gpu") != locked.given.get("gpu"):
-        defaults = defaults.model_copy(update={"node_labels": node_labels(resolved.gpu)})
+        same_model &= model.source.checkpoint_bytes == locked.weights_bytes
     try:
-        plan = replace(_plan(name, resolved, request, held, warnings), defaults=defaults)
-        if not restarts(locked, lock_entry(plan)):
+        plan = replace(_plan(name, resolved, request, held, warnings), defaults=locked.defaults)
+        if same_model and not restarts(locked, lock_entry(plan)):
             return plan
     except Refusal:
         if keeps_layout:

@@ -89,7 +89,7 @@ def _plan_target(
 ) -> dict[str, DeploymentPlan]:
     def attempt(name: str, resolved: ResolvedTarget, seeks_fixes: bool) -> DeploymentPlan | Refusal:
         spec = specs[name]
-        locked = lock.deployments.get(spec.renamed_from or name) if lock else None
+        locked = lock.deployments.get(spec.identity(name)) if lock else None
         try:
             return plan_on_target(name, spec, resolved, finder, locked, seeks_fixes)
         except Refusal as refusal:
@@ -115,8 +115,8 @@ def _plan_target(
 def _shared_identities(stack: Stack) -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for name, spec in stack.deployments.items():
-        other = owners.setdefault(spec.renamed_from or name, name)
+        other = owners.setdefault(spec.identity(name), name)
         if other != name:
             renamed = name if spec.renamed_from else other
-            message = f"makes {other} and {name} both name their resources {spec.renamed_from or name}."
+            message = f"makes {other} and {name} both name their resources {spec.identity(name)}."
             yield Problem(f"deployments.{renamed}.renamedFrom", message, "Give one of them another name.")

@@ -9,7 +9,7 @@ from inferstack.plan.lock.file import read_lock, write_lock
 from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
 from inferstack.plan.lock.values import FORMAT, Lock
-from inferstack.plan.models.finder import ModelFinder, lock_key
+from inferstack.plan.models.finder import ModelFinder, is_commit, lock_key
 from inferstack.plan.models.source import model_reference
 from inferstack.plan.sharing import overfull, with_surge
 from inferstack.plan.values import DeploymentPlan
@@ -33,7 +33,7 @@ def plan_deployment(
     """
     if lock is None:
         return _plan(name, deployment, target, directory, Lock(version=FORMAT))
-    path, identity = directory / lock, deployment.renamed_from or name
+    path, identity = directory / lock, deployment.identity(name)
     old = read_lock(path) or Lock(version=FORMAT)
     models = dict(old.models)
     # Only on request does a known model ask the Hub again: a commit that turned up would restart it.
@@ -46,12 +46,13 @@ def plan_deployment(
     )
 
     entries[identity] = lock_entry(plan)
-    in_use = {entry.weights.partition("@")[0] for entry in entries.values()}
-    models = {key: model for key, model in sorted(models.items()) if key.partition("@")[0] in in_use}
-    new = Lock(version=FORMAT, models=models, deployments=dict(sorted(entries.items())))
+    new = Lock(version=FORMAT, models=dict(sorted(models.items())), deployments=dict(sorted(entries.items())))
     if not write_lock(new, path):
         return plan
-    print(f"inferstack: wrote {path}. Commit it.", file=sys.stderr)
+    print(f"inferstack: wrote {path}. Commit it, or revert it with your edit.", file=sys.stderr)
+    if plan.model.kind == "hub" and not is_commit(plan.model.revision):
+        unpinned = f"the Hub gave no commit for {plan.model.location}. Pass update_lock=True once, online."
+        print(f"inferstack: warning: {unpinned}", file=sys.stderr)
     return _plan(name, deployment, target, directory, new)
 
 
@@ -59,7 +60,7 @@ def _plan(
     name: str, deployment: Deployment, target: AnyTarget, directory: Path, lock: Lock
 ) -> DeploymentPlan:
     resolved = resolve_target(deployment.target or "default", target)
-    locked = lock.deployments.get(deployment.renamed_from or name)
+    locked = lock.deployments.get(deployment.identity(name))
     plans = {name: plan_on_target(name, deployment, resolved, ModelFinder(directory, lock.models), locked)}
     refuse_if_any(overfull(resolved, plans))
     return with_surge(resolved, plans)[name]

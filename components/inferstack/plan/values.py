@@ -89,9 +89,9 @@ class Defaults(Spec):
     node_labels: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """The values that mean the target's card. A node that has the label must have one of them."""
     cpus: Positive
-    memory_gib: Positive
+    memory_gib: Annotated[int, Field(ge=1)]
     """For each node of a replica, beside its shared memory."""
-    shared_memory_gib: Positive
+    shared_memory_gib: Annotated[int, Field(ge=1)]
     python_version: Version
     ray_version: Version
 
@@ -145,7 +145,7 @@ class DeploymentPlan:
     @property
     def identity(self) -> str:
         """The name that resources are named after. It survives a rename."""
-        return self.spec.renamed_from or self.name
+        return self.spec.identity(self.name)
 
     @property
     def served_name(self) -> str:
@@ -153,7 +153,7 @@ class DeploymentPlan:
 
     @property
     def max_replicas(self) -> int:
-        return self.spec.autoscaling.max_replicas if self.spec.autoscaling else self.topology.replicas
+        return most_replicas(self.spec)
 
 
 @dataclass(frozen=True)

@@ -102,3 +102,7 @@ class Deployment(Spec):
     """`lws` and `kserve` only."""
     ollama: OllamaOptions = OllamaOptions()
     """`engine: ollama` only."""
+
+    def identity(self, name: str) -> str:
+        """What the resources of the deployment `name` are named after. It survives a rename."""
+        return self.renamed_from or name

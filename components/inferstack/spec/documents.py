@@ -4,7 +4,6 @@ Scalars are typed as Pulumi types them (YAML 1.2, plus Go's octal), so that `inf
 `pulumi up` see the same values: `no`, `on` and `1:30` are text, and `1e5` is a number.
 """
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -45,9 +44,8 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise Refusal(Problem(repr(str(path)), "is not a path.")) from None
     if len(data) > max_bytes:
         raise Refusal(Problem(str(path), f"is over the limit of {max_bytes // 2**20} MiB."))
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Refusal(Problem(f"{path}:{line}", "is not UTF-8 text.", "Save the file as UTF-8.")) from None

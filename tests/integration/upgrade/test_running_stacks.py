@@ -42,6 +42,7 @@ def what_clients_hold(stack):
         each["outputs"] for each in found if each["type"].endswith((":GeneratedSecret", ":Certificate"))
     ]
     outputs = next(each["outputs"] for each in found if each["type"] == "pulumi:pulumi:Stack")
+    assert generated or "apiKey" not in outputs
     values = sorted(json.dumps(each.get(key)) for each in generated for key in _GENERATED)
     return values, {key: value for key, value in outputs.items() if key not in ("capacity", "topology")}
 

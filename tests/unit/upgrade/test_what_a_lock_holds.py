@@ -53,11 +53,10 @@ def has_new_defaults(plan):
         {},
         {"replicas": 3, "weight": 5, "protect": True, "maxConnections": 9},
         {"minConcurrency": 2},
-        {"cpuKvCacheGiB": 2},
         {"name": "renamed", "renamedFrom": "chat", "servedName": "chat"},
         {"model": f"https://huggingface.co/{LLAMA_8B}"},
         {"maxModelLen": 131072, "dtype": "auto", "drainSeconds": 120, "startupTimeoutSeconds": 1200},
-        {"engineVersion": "0.35.0", "tensorParallelSize": 1, "launcher": "native", "extraArgs": []},
+        {"extraArgs": []},
         {"hangTimeoutSeconds": None},
         {"target": {"gpusPerNode": 4, "nodes": 9, "gpuHourlyCost": 2}},
     ],
@@ -109,6 +108,44 @@ def test_an_edit_that_bears_on_no_memory_keeps_the_layout(locked, monkeypatch):
     assert stack.planned(maxModelLen=8000).topology != stack.before.topology
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"tensorParallelSize": 2},
+        {"pipelineParallelSize": 1, "launcher": "native"},
+        {"engineVersion": "0.35.0", "image": "vllm/vllm-openai:v0.35.0"},
+        {"model": LLAMA_70B.lower()},
+    ],
+    ids=str,
+)
+def test_writing_out_what_was_chosen_keeps_it_from_a_planner_that_would_choose_otherwise(
+    locked, monkeypatch, edit
+):
+    stack = locked(model=LLAMA_70B, maxModelLen=8192)
+    monkeypatch.setattr("inferstack.plan.vllm.overhead._ATTENTION_WORKSPACE_GIB", 10)
+    stack.planned(**edit)
+    assert fingerprints_of(stack.file) == stack.ran
+
+
+def test_another_card_keeps_the_defaults_where_no_pod_is_placed_by_its_label(locked):
+    stack = locked(H100 | {"nodeSelector": {"pool": "a"}})
+    assert not has_new_defaults(stack.planned({"gpu": "H200"}))
+    assert main(["lock", str(stack.file)]) == 0
+    labels = stack.planned({"gpu": "H200", "nodeSelector": {}}).defaults.node_labels
+    assert "NVIDIA-H200" in labels["nvidia.com/gpu.product"]
+
+
+def test_a_whole_number_is_the_same_however_it_arrives(locked):
+    stack = locked(CPU, model=SMOL, engine="ollama", ollama={"parameters": {"temperature": 1.0}})
+    assert stack.planned(ollama={"parameters": {"temperature": 1}}).warnings == stack.before.warnings
+
+
+def test_the_config_of_a_larger_model_gets_that_models_memory(locked, tmp_path):
+    stack = locked({"kind": "lws", "gpu": "none"}, model="pvc://c/m", modelConfig=config_file(tmp_path, TINY))
+    config_file(tmp_path, TINY | {"intermediate_size": 2**20})
+    assert stack.planned().defaults.memory_gib > stack.before.defaults.memory_gib + 20
+
+
 def test_update_takes_todays(locked):
     stack = locked()
     assert main(["lock", str(stack.file), "--update"]) == 0
@@ -144,7 +181,14 @@ def test_a_value_that_was_damaged_by_hand_is_refused(locked, old, new):
 
 
 def test_every_key_of_a_deployment_is_followed_or_known_to_choose_nothing_that_is_locked():
-    followed = {*settings._HELD_FIELDS, *settings._OTHER_FIELDS, "model_config_file", "served_name"}
+    followed = {
+        *settings._HELD_FIELDS,
+        *settings._OTHER_FIELDS,
+        "model",
+        "revision",
+        "model_config_file",
+        "served_name",
+    }
     assert set(Deployment.model_fields) - followed == {
         *("target", "replicas", "weight", "backup", "max_connections", "on_hosts", "protect", "renamed_from"),
         *("resources", "autoscaling", "kubernetes"),

@@ -19,7 +19,7 @@ from inferstack.spec.stack import Stack
 
 _RESTORE = (
     "Restore it from version control, or upgrade inferstack if a newer one wrote it. "
-    "Locking afresh may restart replicas."
+    "To lock afresh, which may restart replicas, delete it first."
 )
 
 
@@ -42,7 +42,7 @@ def read_lock(path: Path, wanted: Callable[[], list[Wanted]] | None = None) -> L
         version = document.get("version") if isinstance(document, dict) else None
         if version == 1 and wanted:
             return migrate(parse(FormatOne, document, str(path)), wanted())
-        if version == FORMAT or not isinstance(version, int):
+        if version == FORMAT or not isinstance(version, int) or version < 1:
             return parse(Lock, document, str(path))
     fix = "Upgrade inferstack." if version > FORMAT else "Run `inferstack lock` on its stack file."
     raise Refusal(Problem(str(path), f"has format {version}, and this reads {FORMAT}.", fix))

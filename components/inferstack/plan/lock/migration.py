@@ -13,7 +13,7 @@ from pydantic import Field
 from inferstack.plan.conflicts import read_flags
 from inferstack.plan.lock.old_figures import OldFigures, equivalent_config, figures_in_digest, parameters_in
 from inferstack.plan.lock.settings import digest, given_settings, omitted_settings, weights_name
-from inferstack.plan.lock.values import FORMAT, Commit, Image, Lock, LockedDeployment, LockedModel
+from inferstack.plan.lock.values import FORMAT, Commit, Image, Lock, LockedDeployment, LockedModel, Size
 from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.models.finder import Model, lock_key
 from inferstack.plan.values import Defaults, Launcher, ModelSource
@@ -55,7 +55,7 @@ _PRODUCTS = {
 class _OldModel(Spec):
     commit: Commit | None = None
     gated: bool = False
-    checkpoint_bytes: int | None = Field(default=None, ge=1)
+    checkpoint_bytes: Size | None = None
     facts: OldFigures | None = None
     unsized_because: str = ""
 
@@ -92,7 +92,7 @@ class Wanted:
 def migrate(old: FormatOne, wanted: Iterable[Wanted]) -> Lock:
     deployments = {}
     for each in wanted:
-        identity = each.spec.renamed_from or each.name
+        identity = each.spec.identity(each.name)
         if identity in old.deployments:
             model = old.models.get(lock_key(each.reference)) or _OldModel()
             deployments[identity] = _deployment(old.deployments[identity], model, each)
@@ -123,7 +123,7 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
         else:
             figures = figures_in_digest(own)
     up_to_date = old.layout_settings == _layout_digest(values, wanted, figures)
-    if not up_to_date:  # with these left out, it reads as edited
+    if not up_to_date:  # with these and its weights left out, it reads as edited
         same_build = old.engine_settings == _digest(values, _IN_ENGINE_DIGEST, gpu and gpu.amd)
         kept = ("engine", "engineVersion", "image", "gpuVendor") if same_build else ()
         given = {key: value for key, value in given.items() if key in kept}
@@ -136,7 +136,8 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
     layout = layout_on_nodes(old.tensor_parallel_size, old.pipeline_parallel_size, node_size)
     source = replace(wanted.reference, revision=model.commit or wanted.reference.revision)
     return LockedDeployment(
-        weights=weights_name(spec, source),
+        weights=weights_name(spec, source) if up_to_date else "",
+        weights_bytes=size or None,
         engine_version=old.engine_version,
         image=old.image,
         tensor_parallel_size=layout.tp,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from enum import Flag, auto
 from typing import Any
@@ -12,6 +13,7 @@ from inferstack.plan.values import DeploymentPlan, ModelSource
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
+from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.spec.stack import AnyTarget
 from inferstack.spec.target import CustomGpu
 
@@ -51,8 +53,6 @@ _HELD_FIELDS = {
 _OTHER_FIELDS = {
     "engine_version": Bearing.BUILD | Bearing.LAYOUT,
     "image": Bearing.BUILD | Bearing.LAYOUT,
-    "model": Bearing.LAYOUT,
-    "revision": Bearing.LAYOUT,
     "tensor_parallel_size": Bearing.LAYOUT,
     "pipeline_parallel_size": Bearing.LAYOUT,
     "extra_args": _SIZING,
@@ -65,9 +65,11 @@ _BEARINGS = {
     "servedName": Bearing.REPLICA,
     "kind": Bearing.REPLICA,
     "gpu": Bearing.LAYOUT,
+    "nodesFoundBy": Bearing.REPLICA,
     "gpuVendor": _ALL,
     "gpusPerNode": Bearing.LAYOUT,
 }
+_CHOSEN_FIELDS = {"engine_version", "image", "tensor_parallel_size", "pipeline_parallel_size", "launcher"}
 DERIVED_FIELDS = ("max_model_len", "startup_timeout_seconds")
 """Those of the held fields whose default follows from the model."""
 
@@ -82,6 +84,7 @@ def given_settings(
     """What the user wrote, and nothing that we derive, so that a newer inferstack finds it the same."""
     card = target.gpu
     custom = isinstance(card, CustomGpu) and (card.memory_gib, card.compute_capability, card.resource_name)
+    by_label = isinstance(target, KubernetesTarget) and not target.node_selector and gpu and gpu.products
     written = spec.model_fields_set.intersection(_HELD_FIELDS | _OTHER_FIELDS)
     settings = {
         **{stack_key(field): _as_setting(getattr(spec, field)) for field in written},
@@ -90,6 +93,7 @@ def given_settings(
         "kind": target.kind,
         "gpu": " ".join(map(str, custom)) if custom else gpu and gpu.name,
         "gpuVendor": "none" if not gpu else "amd" if gpu.amd else "nvidia",
+        "nodesFoundBy": gpu.name if gpu and by_label else None,
         "gpusPerNode": target.gpus_per_node,
     }
     return {key: value for key, value in sorted(settings.items()) if value is not None}
@@ -105,7 +109,14 @@ def is_edited(locked: LockedDeployment, given: Settings, bearing: Bearing) -> bo
     """Writing out the value that a key had, or removing a key that says its default, is no edit."""
     usual = {stack_key(field): Deployment.model_fields[field].default for field in _HELD_FIELDS}
     then, now = usual | locked.omitted | locked.given, usual | locked.omitted | given
-    return any(then.get(key) != now.get(key) for key in _keys(bearing))
+    chosen = locked.model_dump(by_alias=True, include=_CHOSEN_FIELDS)
+    written_out = {key for key in chosen if given.get(key) == chosen[key]}
+    return any(then.get(key) != now.get(key) for key in _keys(bearing) if key not in written_out)
+
+
+def is_same_model(locked: LockedDeployment, weights: str) -> bool:
+    """A model that was locked with no commit is the same once it has one."""
+    return locked.weights in (weights, weights.rpartition("@")[0])
 
 
 def held_values(locked: LockedDeployment, given: Settings, bearing: Bearing) -> dict[str, Any]:
@@ -121,7 +132,7 @@ def held_values(locked: LockedDeployment, given: Settings, bearing: Bearing) -> 
 def weights_name(spec: Deployment, source: ModelSource) -> str:
     """A folder goes by its name as written, which is the same in every checkout."""
     if source.kind == "folder":
-        return spec.model.strip()
+        return os.path.normpath(spec.model.strip())
     return "@".join(filter(None, [source.location, source.revision]))
 
 
@@ -130,6 +141,7 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
     values = dict(plan.spec) | {field: getattr(plan, field) for field in DERIVED_FIELDS}
     return LockedDeployment(
         weights=weights_name(plan.spec, plan.model),
+        weights_bytes=plan.model.checkpoint_bytes,
         engine_version=plan.engine_version,
         image=plan.image,
         tensor_parallel_size=plan.topology.tensor_parallel_size,
@@ -155,7 +167,7 @@ def _what_runs(entry: LockedDeployment) -> tuple[object, ...]:
         "cpuKvCacheGiB": settings.get("gpuVendor") != "none",
     }
     used = [settings.get(key) for key in _keys(Bearing.REPLICA) if not unused.get(key)]
-    return used, entry.model_dump(exclude={"given", "omitted"})
+    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes"})
 
 
 def _keys(bearing: Bearing) -> list[str]:
@@ -164,5 +176,6 @@ def _keys(bearing: Bearing) -> list[str]:
 
 def _as_setting(value: Any) -> Any:
     if isinstance(value, Spec):
-        value = value.model_dump(mode="json", exclude_defaults=True)
+        # Pulumi hands a program 1 where its stack file says 1.0.
+        value = json.loads(value.model_dump_json(exclude_defaults=True), parse_int=float)
     return (digest(value) if value else None) if isinstance(value, dict | tuple) else value

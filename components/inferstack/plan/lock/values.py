@@ -14,15 +14,19 @@ FORMAT: Literal[2] = 2
 Settings = dict[str, str | int | float | bool | None]
 """By their keys in a stack file. A list or a map stands as its digest, because it may hold a secret."""
 Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
+Size = Annotated[int, Field(ge=1, le=2**60)]
 Image = Annotated[str, Field(pattern=r"^[\w.:/@-]*$")]
 
 
 def _valid_in_a_deployment(settings: Settings) -> Settings:
+    # These follow from the model, and so may be over what a user could write.
+    derived = ("maxModelLen", "startupTimeoutSeconds")
+    checked = {k: v for k, v in settings.items() if not (k in derived and isinstance(v, int) and v > 0)}
     try:
-        valid = Deployment.model_validate({"model": "", **settings}).model_dump(by_alias=True)
+        valid = Deployment.model_validate({"model": "", **checked}).model_dump(by_alias=True)
     except ValidationError as error:
         raise ValueError(f"has a {error.errors()[0]['loc'][0]} that no deployment can have.") from None
-    return {key: valid.get(key) for key in settings}
+    return settings | {key: valid.get(key) for key in checked}
 
 
 class LockedModel(Spec):
@@ -30,8 +34,8 @@ class LockedModel(Spec):
 
     commit: Commit | None = None
     gated: bool = False
-    checkpoint_bytes: Annotated[int, Field(ge=1)] | None = None
-    parameters: Annotated[int, Field(ge=1)] | None = None
+    checkpoint_bytes: Size | None = None
+    parameters: Size | None = None
     """As counted in its files."""
     config: dict[str, Any] | None = None
     """Its `config.json`. None where that could not be read, and empty where there is none to plan from."""
@@ -42,6 +46,7 @@ class LockedDeployment(Spec):
 
     weights: str
     """The model as it was found, with its revision."""
+    weights_bytes: int | None = None
     engine_version: Version
     image: Image
     tensor_parallel_size: Positive
