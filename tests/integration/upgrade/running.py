@@ -30,7 +30,7 @@ class Running:
     ask: Callable
     """One request, with the URL, the key and the certificate authority that the stack had at first."""
     engines: Callable[[], set]
-    """The ids of the engines' processes or pods."""
+    """The ids of the engines' pods, or of their processes and their rank scripts'."""
     engines_per_replica: int = 1
     near_the_hub: Callable = nullcontext
 
@@ -58,6 +58,7 @@ def dev(folder, release, _request):
             clone,
             lambda: complete(outputs(), "smol", prompt=f"{secrets.token_hex(2)},", max_tokens=1),
             lambda: {process.pid for process in clone.processes() if process.cmdline()[-1:] == ["serve"]},
+            engines_per_replica=2,
         )
     finally:
         clone.reboot()
@@ -81,6 +82,7 @@ def ssh_hosts(folder, release, _request):
             project,
             lambda: caller()(),
             lambda: {process.pid for machine in site.machines for process in machine.named("serve")},
+            engines_per_replica=2,
         )
 
 
