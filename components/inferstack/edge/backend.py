@@ -1,17 +1,17 @@
 """One pool's `backend` section: what is forwarded, to which replica, and how replicas are checked."""
 
-from inferstack.edge import body, replies
+from inferstack.edge import replies
 from inferstack.edge.addresses import host_and_port, is_address
-from inferstack.edge.frontend import SIMPLE_ROUTE
+from inferstack.edge.ollama import length_rules, ollama_rules
 from inferstack.edge.pools import Member, ModelPool
 from inferstack.edge.replies import refuse
-from inferstack.edge.secret_files import CREDENTIALS_FILE, authority_file
+from inferstack.edge.secret_files import CREDENTIALS_FILE, OWNERS_FILE, authority_file
 from inferstack.edge.syntax import Section, key_acl, map_file
+from inferstack.engines.scripts.rank import OWNER_HEADER
 from inferstack.spec.edge import Edge
 
 # A GPU batches this many requests at almost no cost, so a warm cache is worth more than an even spread.
 _LIGHT_LOAD = {"vllm": 4, "ollama": 1}
-_OLLAMA_GUARD_FILE = "leaves-ollama-alone.regex"
 
 
 def pool_backend(edge: Edge, pool: ModelPool) -> Section:
@@ -22,7 +22,7 @@ def pool_backend(edge: Edge, pool: ModelPool) -> Section:
             *key_acl("barred", barred), replies.from_map(404, replies.UNKNOWN_MODEL_FILE) + " if barred"
         )
     if pool.has_ollama:
-        section.include(_ollama(edge))
+        section.include(ollama_rules(edge))
     if any(member.backend.max_connections for member in members):
         section.add(
             refuse(503, "queue_full", "Too many requests are waiting for this model.", "Retry-After 5")
@@ -34,40 +34,11 @@ def pool_backend(edge: Edge, pool: ModelPool) -> Section:
         section.add(*_affinity(edge, members))
     else:
         section.add(f"balance {'roundrobin' if edge.balance == 'roundrobin' else 'leastconn'}")
+    section.add(*length_rules(edge, pool))
     if several:
         section.add("default-server observe layer4 error-limit 1 on-error mark-down")
     section.add(*map(_server, members))
     return section
-
-
-def _ollama(edge: Edge) -> Section:
-    trusted = key_acl("trusted", (name for name, key in edge.all_keys.items() if key.allow_ollama_overrides))
-    overrides = (
-        "This key may not set keep_alive, or options that load the model anew such as num_ctx. "
-        "Leave them out, or use a key with allowOllamaOverrides."
-    )
-    return Section(
-        [
-            *trusted,
-            refuse(400, "override_not_allowed", overrides)
-            + f" unless {'trusted || ' * bool(trusted)}{{ req.body -m reg -f {_OLLAMA_GUARD_FILE} }}",
-            f"http-request set-path /api/generate if {{ var(txn.route) -m str {SIMPLE_ROUTE} }}",
-            "# On loopback, Ollama answers 403 to any other name.",
-            "http-request set-header Host localhost",
-            ".if feature(LUA)",
-            "filter lua.add_model",
-            "http-request set-header Content-Length %[req.body_len,add(req.added)]"
-            " if { var(txn.added_member),length,set-var(req.added) -m found }"
-            " { hdr(content-length) -m found }",
-            ".else",
-            refuse(
-                400, "missing_model", "Name a model: this HAProxy has no Lua with which to add the default."
-            )
-            + " if { var(txn.added_member) -m found }",
-            ".endif",
-        ],
-        {_OLLAMA_GUARD_FILE: f"{body.LEAVES_OLLAMA_ALONE}\n"},
-    )
 
 
 def _affinity(edge: Edge, members: list[Member]) -> list[str]:
@@ -128,6 +99,8 @@ def _forwarding(pool: ModelPool, members: list[Member]) -> Section:
         credentials = f"Authorization %[str({pool.name}),map({CREDENTIALS_FILE})]"
         section.add(f"http-request set-header {credentials}")
         check += f" hdr {credentials}"
+    if any(backend.knows_owner for backend in pool.backends):
+        check += f" hdr {OWNER_HEADER} %[str({pool.name}),map({OWNERS_FILE})]"
     section.add("option httpchk", f"http-check send meth GET {check}", "http-check expect status 200")
     return section
 

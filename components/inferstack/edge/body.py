@@ -80,3 +80,8 @@ def _character_spellings(character: str) -> str:
         literal = character
     backslash = {'"': r"\\", "\\": r"\\", "/": r"\\?"}.get(character, "")
     return f"(?:{backslash}{literal}|" + "".join(rf"\\u(?i:{unit})" for unit in units) + ")"
+
+
+# A quick look for what `requests.lua` must read: more than one sequence, or a name for a piece of media.
+_SEVERAL = rf'(?:n|best_of)"{_IS}(?!(?:1|null){_GAP}[,}}])|prompt(?:_embeds)?"{_IS}\['
+MAY_BE_COSTLY = rf'"(?:{_SEVERAL}|{spellings("uuid")}"{_IS}(?!\{{))'

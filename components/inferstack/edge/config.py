@@ -6,6 +6,7 @@ from importlib import resources
 from inferstack.edge.addresses import host_and_port, host_problems
 from inferstack.edge.backend import pool_backend
 from inferstack.edge.frontend import own_answers, public_frontend
+from inferstack.edge.ollama import trial_entrance
 from inferstack.edge.pools import ModelPool, pools_of
 from inferstack.edge.replies import failure_replies
 from inferstack.edge.secret_files import uses_tls
@@ -21,7 +22,6 @@ _ROOM_FOR_HEADERS = 64 * 1024
 _ROOM_FOR_REWRITES = 8 * 1024
 _SPARE_BUFFER_BYTES = 128 * 2**20
 _SPARE_DESCRIPTORS = 512
-_LUA_FILE = "add_model.lua"
 
 
 def edge_files(edge: Edge, backends: Sequence[Backend], site: Site) -> dict[str, str]:
@@ -33,6 +33,10 @@ def edge_files(edge: Edge, backends: Sequence[Backend], site: Site) -> dict[str,
     resolves = any(address.slots for backend in backends for address in backend.addresses)
     whole = _global(edge, pools)
     whole.add(*_defaults(edge), *(_RESOLVERS if resolves else ()), *_private_frontend(edge, site, resolves))
+    whole.include(trial_entrance(pools))
+    whole.add(
+        "http-request return status 404 unless { var(txn.pool) -m found }", "use_backend %[var(txn.pool)]"
+    )
     whole.include(public_frontend(edge, pools, site))
     whole.include(own_answers(edge, pools))
     for pool in pools:
@@ -44,15 +48,18 @@ def edge_files(edge: Edge, backends: Sequence[Backend], site: Site) -> dict[str,
 
 def _global(edge: Edge, pools: Sequence[ModelPool]) -> Section:
     servers = sum(len(member.servers) for pool in pools for member in pool.members())
+    has_ollama = any(pool.has_ollama for pool in pools)
+    # A request that is tried first holds a connection to the private port as well.
+    connections = edge.max_connections * (2 if has_ollama else 1)
     section = Section()
     section.add(
         "global",
-        ".if !feature(PCRE) && !feature(PCRE2)",
-        '.alert "This HAProxy was built without PCRE. Use a packaged one, or build it with USE_PCRE2=1."',
+        ".if !feature(LUA) || !feature(PCRE) && !feature(PCRE2)",
+        '.alert "This HAProxy lacks PCRE or Lua. Use a packaged one, or build with USE_PCRE2=1 USE_LUA=1."',
         ".endif",
         "log stdout len 4096 format raw local0",
         f"nbthread {edge.threads}",
-        f"fd-hard-limit {2 * (edge.max_connections + servers) + _SPARE_DESCRIPTORS}",
+        f"fd-hard-limit {2 * (connections + servers) + _SPARE_DESCRIPTORS}",
         "# Or a second edge on this port would silently take half of the requests.",
         "noreuseport",
         "# A buffer holds a whole request, as its model may come last. Unfilled pages take no memory.",
@@ -66,16 +73,10 @@ def _global(edge: Edge, pools: Sequence[ModelPool]) -> Section:
         "ssl-load-extra-del-ext",
         "set-var proc.started date(0,ms)",
     )
-    if any(pool.has_ollama for pool in pools):
-        section.files[_LUA_FILE] = (resources.files("inferstack.edge") / "scripts" / _LUA_FILE).read_text()
-        section.add(
-            ".if feature(LUA) && version_atleast(3.2)",
-            "tune.lua.bool-sample-conversion normal",
-            ".endif",
-            ".if feature(LUA)",
-            f"lua-load-per-thread {_LUA_FILE}",
-            ".endif",
-        )
+    section.add(".if version_atleast(3.2)", "tune.lua.bool-sample-conversion normal", ".endif")
+    for name in ("json.lua", "requests.lua", *["ollama.lua"] * has_ollama):
+        section.files[name] = (resources.files("inferstack.edge") / "scripts" / name).read_text()
+        section.add(f"lua-load-per-thread {name}")
     return section
 
 
@@ -147,5 +148,4 @@ def _private_frontend(edge: Edge, site: Site, resolves: bool) -> list[str]:
         ".if feature(PROMEX)",
         "http-request use-service prometheus-exporter if { path /metrics }",
         ".endif",
-        "http-request return status 404",
     ]

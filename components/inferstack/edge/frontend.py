@@ -28,17 +28,23 @@ _DEFAULT_POOLS_FILE = "default-pools.map"
 _MEMBERS_FILE = "added-members.map"
 _PROMPT_FILE = "has-prompt.regex"
 _ORIGINS_FILE = "origins.list"
+_HEAD_FILE = "whole-head.regex"
+_COSTLY_FILE = "may-be-costly.regex"
 
 _BODY_SECONDS = 120
 _LONGEST_URL = 8 * 1024
 _LARGEST_HEADERS = 40 * 1024
+_LARGEST_FIRST_HEAD = 56 * 1024
+# It begins at once, since HAProxy would skip blank lines, and is not HTTP/2, whose streams take buffers too.
+_WHOLE_HEAD = r"\A(?![\r\n]|PRI)(?:[^\n]++\n)+?\r?\n"
 _FIRST_LINE = r"field(1,\n)"
 
 # The route and the model come from our own lists, so no line holds a client's text.
 _ACCESS_LOG = (
     '{"time":%Ts.%ms,"client":"%ci","key":"%[var(txn.key)]","route":"%[var(txn.route)]",'
     f'"model":"%[var(txn.pool),map({NAMES_FILE})]","backend":"%s","status":%ST,"ended":"%ts",'
-    '"queueMs":%Tw,"connectMs":%Tc,"firstByteMs":%Tr,"totalMs":%Ta,"requestBytes":%U,"responseBytes":%B}'
+    '"queueMs":%Tw,"connectMs":%Tc,"firstByteMs":%[var(txn.first_byte,-1)],"totalMs":%Tu,'
+    '"requestBytes":%U,"responseBytes":%B}'
 )
 
 
@@ -50,10 +56,14 @@ def public_frontend(edge: Edge, pools: Sequence[ModelPool], site: Site) -> Secti
         f"bind {host_and_port(site.bind, edge.port)}{tls}",
         f"maxconn {edge.max_connections}",
         f"log-format '{_ACCESS_LOG}'",
+        *_first_head(),
+        "http-request set-var(txn.began) date(0,ms)",
+        "http-response set-var(txn.first_byte) date(0,ms),sub(txn.began)",
         "# Exact paths, so that no other spelling reaches an engine.",
         f"http-request set-var(txn.route) path,map({_ROUTES_FILE})",
     )
     section.files[_ROUTES_FILE] = map_file({route: route for route in (*OPENAI_ROUTES, *OLLAMA_ROUTES)})
+    section.files[_HEAD_FILE] = f"{_WHOLE_HEAD}\n"
     section.include(_cors(edge))
     section.add(
         refuse(
@@ -61,11 +71,13 @@ def public_frontend(edge: Edge, pools: Sequence[ModelPool], site: Site) -> Secti
             "invalid_api_key",
             "Send a valid key as Authorization: Bearer KEY.",
             "WWW-Authenticate Bearer",
+            "Connection close",
         )
         + f" unless {{ http_auth_bearer,sha2(256),hex,map({KEYS_FILE}),set-var(txn.key) -m found }}"
     )
     section.include(key_limits(edge))
     section.include(_reading(edge, pools))
+    section.include(_cost(edge))
     section.include(_simple_route(edge, pools))
     section.add(
         f"use_backend %[var(txn.pool),map({_OLLAMA_POOLS_FILE})] if {{ var(txn.route) -m beg /api/ }}",
@@ -76,6 +88,43 @@ def public_frontend(edge: Edge, pools: Sequence[ModelPool], site: Site) -> Secti
         {pool.name: pool.ollama.name for pool in pools if pool.ollama}
     )
     return section
+
+
+def _first_head() -> list[str]:
+    """HAProxy would read a head into a buffer as large as a body before any rule saw it, key or no key.
+
+    So a connection is plain TCP until its first head has ended. Without a key, that request is its last.
+    """
+    most = _LARGEST_FIRST_HEAD
+    return [
+        "mode tcp",
+        "tcp-request inspect-delay 10s",
+        f"tcp-request content set-var(sess.read) req.len if {{ req.len gt {most} }}"
+        f" || {{ req.payload(0,0) -m reg -f {_HEAD_FILE} }}",
+        f"tcp-request content set-var(sess.whole) bool(1) if {{ var(sess.read) -m int le {most} }}"
+        f" || {{ var(sess.read) -m found }} {{ req.payload(0,{most}) -m reg -f {_HEAD_FILE} }}",
+        "tcp-request content switch-mode http if { var(sess.whole) -m found }",
+        "tcp-request content set-log-level silent unless { var(sess.whole) -m found }",
+        "tcp-request content reject unless { var(sess.whole) -m found }",
+    ]
+
+
+def _cost(edge: Edge) -> Section:
+    """One request counts once against a key's limits, so it may not start sequences without bound."""
+    too_many = (
+        f"One request may start {edge.max_sequences} sequences: its prompts times n. Send several requests."
+    )
+    uuid = "Callers share the cache of media, so a part may not name its own uuid. Leave it out."
+    return Section(
+        [
+            "http-request set-var(req.verdict) str(unread) if { var(txn.pool) -m found }"
+            f" {{ req.body -m reg -f {_COSTLY_FILE} }}",
+            f"http-request lua.judge_request {edge.max_sequences} if {{ var(req.verdict) -m found }}",
+            refuse(400, "media_uuid_not_allowed", uuid) + " if { var(req.verdict) -m str uuid }",
+            refuse(400, "too_many_sequences", too_many) + " if { var(req.verdict) -m str too-many unread }",
+        ],
+        {_COSTLY_FILE: f"{body.MAY_BE_COSTLY}\n"},
+    )
 
 
 def own_answers(edge: Edge, pools: Sequence[ModelPool]) -> Section:
@@ -115,7 +164,11 @@ def own_answers(edge: Edge, pools: Sequence[ModelPool]) -> Section:
 
 def _reading(edge: Edge, pools: Sequence[ModelPool]) -> Section:
     largest = quantity_bytes(edge.max_body_size)
-    too_large = refuse(413, "request_too_large", f"The body is larger than {largest} bytes.")
+    message = f"The body is larger than {largest} bytes."
+    answer = (
+        f"http-request set-var-fmt(txn.too_large) '{replies.error_body(413, 'request_too_large', message)}'"
+    )
+    discard = "http-request use-service lua.refuse_after_body if { var(txn.too_large) -m found }"
     models = {rf"\A{body.spellings(pool.served_name)}\z": pool.name for pool in pools}
     # Ollama's clients add the tag that a name without one stands for.
     for pool in pools:
@@ -123,12 +176,16 @@ def _reading(edge: Edge, pools: Sequence[ModelPool]) -> Section:
             models.setdefault(rf"\A{body.spellings(pool.served_name + ':latest')}\z", pool.name)
     return Section(
         [
-            f"{too_large} if {{ req.body_size gt {largest} }}",
+            refuse(413, "request_too_large", message)
+            + f" if {{ req.body_size gt {largest} }} {{ req.hdr(expect) -m found }}",
+            f"{answer} if {{ req.body_size gt {largest} }}",
+            discard,
             # A huge head would fill the buffer, and the wait would end before the body has.
             refuse(413, "request_too_large", "The URL or the headers are too long.")
             + f" if {{ url,length gt {_LONGEST_URL} }} || {{ req.hdrs,length gt {_LARGEST_HEADERS} }}",
             f"http-request wait-for-body time {_BODY_SECONDS}s",
-            f"{too_large} if {{ req.body_len gt {largest} }}",
+            f"{answer} if {{ req.body_len gt {largest} }}",
+            discard,
             f"http-request set-var(txn.pool) req.body,map_regm({_FIELDS_FILE}),set-var(req.fields)"
             f",{_FIRST_LINE},map_reg({_MODELS_FILE}) if METH_POST {{ var(txn.route) -m found }}",
         ],
@@ -154,7 +211,7 @@ def _simple_route(edge: Edge, pools: Sequence[ModelPool]) -> Section:
             f"acl simple var(txn.route) -m str {SIMPLE_ROUTE}",
             refuse(400, "missing_prompt", "The body must be a JSON object with a prompt that is not empty.")
             + f" if simple METH_POST !{{ req.body -m reg -f {_PROMPT_FILE} }}",
-            f"http-request set-var(txn.added_member) var(txn.key),map({_DEFAULT_POOLS_FILE})"
+            f"http-request set-var(txn.added_model) var(txn.key),map({_DEFAULT_POOLS_FILE})"
             rf",set-var(txn.pool),map({_MEMBERS_FILE}) if simple {{ var(req.fields) -m beg \n }}",
         ],
         {
@@ -176,7 +233,7 @@ def _cors(edge: Edge) -> Section:
             f"http-request set-var(txn.origin) {'str(*)' if anyone else 'req.fhdr(origin)'}{known}",
             "http-request return status 204 hdr Access-Control-Allow-Methods 'GET, POST'"
             " hdr Access-Control-Allow-Headers %[req.fhdr(access-control-request-headers)]"
-            f" hdr Access-Control-Max-Age 3600 if METH_OPTIONS {allowed}",
+            f" hdr Access-Control-Max-Age 3600 hdr Connection close if METH_OPTIONS {allowed}",
             f"http-after-response set-header Access-Control-Allow-Origin %[var(txn.origin)] if {allowed}",
             f"http-after-response set-header Access-Control-Expose-Headers Retry-After if {allowed}",
             "http-after-response add-header Vary Origin",

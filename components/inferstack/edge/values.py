@@ -35,12 +35,17 @@ class Backend:
     """With it, TLS: the certificate must be for this name and come from `BackendSecrets.ca_certificate`."""
     authenticated: bool = False
     """Send `BackendSecrets.credential` as the bearer token, on requests and health checks."""
+    knows_owner: bool = False
+    """Name `BackendSecrets.owner` in health checks, so that no other stack's replica passes them."""
+    body_that_fits: int | None = None
+    """For Ollama, the bytes up to which no request can overflow the context. Larger ones are tried first."""
 
 
 @dataclass(frozen=True)
 class BackendSecrets:
     credential: str | None = None
     ca_certificate: str | None = None
+    owner: str | None = None
 
 
 @dataclass(frozen=True)

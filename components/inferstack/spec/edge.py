@@ -59,7 +59,7 @@ class ApiKey(Spec):
     allow_ollama_overrides: bool = False
     """Let it send `keep_alive` and options such as `num_ctx`, which unload or reload the model."""
     rotation: Text = ""
-    """Change it to replace a generated key."""
+    """Change it to replace a generated key. A key of your own is replaced by setting a new one."""
 
     def may_use(self, served_name: str) -> bool:
         return self.models is None or served_name in self.models
@@ -105,6 +105,8 @@ class Edge(Spec):
     """Origins whose pages may call the edge from a browser, or `*`."""
     max_body_size: Annotated[Quantity, AfterValidator(_body_size)] = "4Mi"
     """Larger requests are answered 413."""
+    max_sequences: Positive = 128
+    """The most completions that one request may ask for, as its prompts times `n`. More are answered 400."""
     max_connections: Positive = 4096
     """Client connections held at once. More wait to be accepted."""
     max_queued_requests: Positive = 256

@@ -11,19 +11,25 @@ from pathlib import Path
 from inferstack import versions
 from inferstack.errors import Failure
 from inferstack.toolchain import download
-from inferstack.toolchain.cache import build_once, say, write_file
+from inferstack.toolchain.cache import build_once, built, say, write_file
 from inferstack.toolchain.programs import find_program, run, version_of
 
 OLDEST_HAPROXY = (2, 6)
 
-_SOURCE_FEATURES = ("USE_OPENSSL=1", "USE_PCRE2=1", "USE_PCRE2_JIT=1", "USE_PROMEX=1")
+_SOURCE_FEATURES = ("USE_OPENSSL=1", "USE_PCRE2=1", "USE_PCRE2_JIT=1", "USE_PROMEX=1", "USE_LUA=1")
 
 
 def ensure_haproxy() -> Path:
     installed = find_program("haproxy")
-    if installed and version_of(installed, "-v") >= OLDEST_HAPROXY:
+    if installed and _suits(installed):
         return installed
-    return build_once("haproxy", install_haproxy) / "haproxy"
+    earlier = built("haproxy")
+    name = "haproxy-with-lua" if earlier and not _suits(earlier / "haproxy") else "haproxy"
+    return build_once(name, install_haproxy) / "haproxy"
+
+
+def _suits(program: Path) -> bool:
+    return version_of(program, "-v") >= OLDEST_HAPROXY and "+LUA" in run([program, "-vv"])
 
 
 def install_haproxy(folder: Path) -> None:
@@ -35,11 +41,11 @@ def install_haproxy(folder: Path) -> None:
         except Failure as error:
             reasons.append(str(error))
             continue
-        if version_of(folder / "haproxy", "-v") >= OLDEST_HAPROXY:
+        if _suits(folder / "haproxy"):
             return
-        reasons.append("The system's package is older than 2.6.")
+        reasons.append("The system's package is older than 2.6, or has no Lua.")
         (folder / "haproxy").unlink()
-    raise Failure("\n  ".join(["HAProxy 2.6 or newer is needed; install it. Tried:", *reasons]))
+    raise Failure("\n  ".join(["HAProxy 2.6 or newer, with Lua, is needed; install it. Tried:", *reasons]))
 
 
 def _unpack_debian_package(folder: Path) -> None:
@@ -70,7 +76,7 @@ def _build_from_source(folder: Path) -> None:
     source.mkdir()
     base = f"https://www.haproxy.org/download/{versions.HAPROXY.rpartition('.')[0]}/src"
     download.unpack_release(base, name, f"{name}.sha256", source, strip=1)
-    say("building HAProxy, which needs a C compiler and the headers of OpenSSL and PCRE2")
+    say("building HAProxy, which needs a C compiler and the headers of OpenSSL, PCRE2 and Lua")
     target = "osx" if download.system() == "darwin" else "linux-glibc"
     run(["make", f"-j{os.cpu_count()}", f"TARGET={target}", *_SOURCE_FEATURES], cwd=source)
     (source / "haproxy").replace(folder / "haproxy")

@@ -122,7 +122,11 @@ def test_the_body_limit_is_exact(edge, chunked):
 
 def test_a_huge_header_does_not_let_a_larger_body_through(edge):
     body = b'{"model": "chat"}'.ljust(7 * MEBIBYTE)
-    assert error_of(edge.post(CHAT, iter([body]), headers={"X-Padding": "x" * 900_000}), 413)
+    assert error_of(edge.post(CHAT, iter([body]), headers={"X-Padding": "x" * 50_000}), 413)
+    with direct_session() as session:  # only a connection that has shown a key is read further
+        assert edge.chat(session=session).status_code == 200
+        padded = {"X-Padding": "x" * 900_000}
+        assert error_of(edge.post(CHAT, iter([body]), headers=padded, session=session), 413)
 
 
 @pytest.mark.parametrize(

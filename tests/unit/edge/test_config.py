@@ -83,8 +83,9 @@ def test_the_order_of_deployments_changes_no_file_and_every_name_suits_a_config_
     assert all(re.fullmatch(r"[\w.-]+", name) for name in files)
 
 
-def test_lua_is_loaded_only_for_ollama():
-    assert "lua" not in edge_files(Edge(), [replace(CHAT, engine="vllm")], SITE)["haproxy.cfg"].lower()
+def test_the_lua_filter_is_only_for_ollama():
+    assert "filter lua" in edge_files(Edge(), [replace(CHAT, engine="ollama")], SITE)["haproxy.cfg"]
+    assert "filter lua" not in edge_files(Edge(), [replace(CHAT, engine="vllm")], SITE)["haproxy.cfg"]
 
 
 @pytest.mark.parametrize(
