@@ -15,3 +15,8 @@ KSERVE = "0.15.2"
 """The one that a cluster is taken to run. No lock holds it, so it cannot change."""
 LEADER_WORKER_SET = "0.10.0"
 """The one that our advice installs."""
+
+OLDEST_OLLAMA = (0, 24)
+"""The oldest that is known to refuse a prompt that is too long when it is told to."""
+OLLAMA_WITHOUT_CONVERTER = (0, 33)
+"""Up to 0.32 it turns safetensors into GGUF. Later ones import through MLX, or are not known to convert."""

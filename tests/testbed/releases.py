@@ -30,8 +30,8 @@ SABOTAGES = {
     "a regenerated key": (
         (
             "resources/secret.py",
-            'olds["rotation"] != news["rotation"]',
-            'olds["rotation"] == news["rotation"]',
+            'rotated = olds["rotation"] != news["rotation"]',
+            "rotated = True",
         ),
     ),
     "a renamed child": (("edge/component.py", '"{name}-key-{key}"', '"{name}-api-key-{key}"'),),

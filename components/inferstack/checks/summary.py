@@ -28,7 +28,8 @@ def _way_in(plan: StackPlan, deployment: DeploymentPlan) -> tuple[str, ...]:
     # A Route that gets a name loses its generated one. A LoadBalancer keeps its address.
     unnamed = exposure.expose == "LoadBalancer" or (exposure.expose == "Route" and not exposure.host)
     outside = [f"the {exposure.expose}"] * unnamed + [f"the name {exposure.host}"] * bool(exposure.host)
-    return (f"port {edge.port} on {plan.edge_target}", *outside, *keys)
+    first_name = getattr(plan.spec.targets[plan.edge_target], "renamed_from", None)
+    return (f"port {edge.port} on {first_name or plan.edge_target}", *outside, *keys)
 
 
 def _capacity(stack: StackPlan, plan: DeploymentPlan) -> Capacity:

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import pulumi
@@ -12,7 +13,13 @@ import pulumi
 from inferstack.edge.config import edge_files
 from inferstack.edge.given import GivenCertificate, read_certificate, read_keys
 from inferstack.edge.hosting import EdgeHost, Serving
-from inferstack.edge.secret_files import EdgeSecrets, secret_files, uses_tls, with_given_certificate
+from inferstack.edge.secret_files import (
+    EdgeSecrets,
+    given_key_path,
+    secret_files,
+    uses_tls,
+    with_given_certificate,
+)
 from inferstack.edge.values import Backend, BackendSecrets, Site
 from inferstack.resources.certificate import AUTHORITY_DAYS, WARNING_DAYS, Certificate
 from inferstack.resources.program import as_run_error
@@ -79,10 +86,15 @@ class HaproxyEdge(pulumi.ComponentResource):
             gates = {deployment: BackendSecrets(*pair) for deployment, pair in pairs.items()}
             return secret_files(edge, backends, site, EdgeSecrets(by_name, gates, *pem))
 
-        pairs = {backend.name: [serving.credential, serving.ca_certificate] for backend, serving in behind}
+        pairs = {backend.name: [it.credential, it.ca_certificate, it.owner] for backend, it in behind}
         hidden = _secret(hidden_files, keys, pairs, tls.certificate, tls.private_key)
         secure = uses_tls(edge, site)
-        running = host.run(name, edge, files=files, secret_files=hidden, tls=secure, opts=self._child)
+        # Traffic moves to a deployment only once it has served.
+        served = [serving.started or serving.ready for _, serving in behind]
+        after = pulumi.ResourceOptions(parent=self, depends_on=served)
+        running = host.run(name, edge, files=files, secret_files=hidden, tls=secure, opts=after)
+        for _, serving in behind:
+            serving.edges.extend(running.resources if serving.started else ())
 
         callers = _callers(edge, backends)
         self.ready = Watcher(
@@ -114,7 +126,12 @@ class HaproxyEdge(pulumi.ComponentResource):
         # Which keys are given is a secret's content, known too late to decide which resources exist.
         generated = {
             key: GeneratedSecret(
-                f"{name}-key-{key}", prefix="sk-", rotation=rules.rotation, opts=self._child
+                f"{name}-key-{key}",
+                prefix="sk-",
+                rotation=rules.rotation,
+                given=given.apply(methodcaller("get", key)),
+                source=given_key_path(key),
+                opts=self._child,
             ).value
             for key, rules in edge.all_keys.items()
         }

@@ -10,6 +10,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 
+from inferstack.edge.secret_files import key_problems
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.edge import DEFAULT_KEY, Edge
@@ -49,7 +50,9 @@ def read_keys(edge: Edge, api_key: object, api_keys: object) -> dict[str, str]:
         if name not in edge.all_keys
     )
     every = {**named, **({} if api_key is None else {DEFAULT_KEY: str(api_key)})}
-    return {name: key.strip() for name, key in every.items()}
+    keys = {name: key.strip() for name, key in every.items()}
+    refuse_if_any(key_problems(keys))
+    return keys
 
 
 def read_certificate(certificate: str, private_key: str) -> GivenCertificate:

@@ -22,6 +22,12 @@ class Serving:
     ca_certificate: pulumi.Input[str] | None = None
     endpoint: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
     """`url`, `authentication` and anything else that a caller needs."""
+    owner: pulumi.Input[str] | None = None
+    """The id that its replicas answer health checks for."""
+    started: pulumi.Resource | None = None
+    """Done once its new replicas have generated, where the edge must know them before the old ones stop."""
+    edges: list[pulumi.Resource] = field(default_factory=list)
+    """With `started`, an edge adds itself here, and `ready` waits for it."""
 
 
 @dataclass(frozen=True)

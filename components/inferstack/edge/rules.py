@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from inferstack.edge.pools import served_name_problems
 from inferstack.errors import Problem
 from inferstack.kinds import KINDS, Findings
+from inferstack.plan.supported import unsupported_edge_keys
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.edge import Edge
@@ -32,12 +33,10 @@ def _place_problems(plan: StackPlan, pools: Pools) -> Iterator[Problem]:
         yield Problem(
             "edge.target", f"{plan.edge_target} is {kind}, which runs no edge.", f"Set it to {able}."
         )
-    if plan.spec.edge.tls.secret_name and not KINDS[kind].kubernetes:
-        yield Problem(
-            "edge.tls.secretName",
-            f"names a Kubernetes Secret, but the edge runs on {plan.edge_target}, which is {kind}.",
-            "Set inferstack:tlsCertificate and inferstack:tlsPrivateKey instead.",
-        )
+    else:
+        # Where every deployment bypasses it, no edge runs at all.
+        bypassing = [] if pools else [each.target.kind for each in plan.deployments.values()]
+        yield from unsupported_edge_keys(plan.spec.edge, next(iter(bypassing), kind))
 
 
 def _model_problems(edge: Edge, pools: Pools) -> Iterator[Problem]:

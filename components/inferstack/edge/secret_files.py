@@ -13,6 +13,7 @@ from inferstack.spec.edge import DEFAULT_KEY, Edge
 
 KEYS_FILE = "keys.map"
 CREDENTIALS_FILE = "credentials.map"
+OWNERS_FILE = "owners.map"
 CERTIFICATE_FILE = "tls.crt"
 PRIVATE_KEY_FILE = "tls.key"
 """HAProxy finds it by the certificate's name. The two are named as in a `kubernetes.io/tls` Secret."""
@@ -61,6 +62,8 @@ def authority_file(backend: Backend) -> str:
 def secret_file_names(edge: Edge, backends: Sequence[Backend], site: Site) -> list[str]:
     """With `tls.secretName` the host supplies tls.crt and tls.key from that Secret."""
     names = [KEYS_FILE, CREDENTIALS_FILE, *sorted(authority_file(b) for b in backends if b.tls_name)]
+    if any(backend.knows_owner for backend in backends):
+        names.append(OWNERS_FILE)
     if uses_tls(edge, site) and not edge.tls.secret_name:
         names += [CERTIFICATE_FILE, PRIVATE_KEY_FILE]
     return names
@@ -68,17 +71,23 @@ def secret_file_names(edge: Edge, backends: Sequence[Backend], site: Site) -> li
 
 def secret_files(edge: Edge, backends: Sequence[Backend], site: Site, secrets: EdgeSecrets) -> dict[str, str]:
     behind = {backend.name: secrets.backends.get(backend.name, BackendSecrets()) for backend in backends}
-    refuse_if_any([*_key_problems(secrets.api_keys), *_backend_problems(backends, behind)])
+    refuse_if_any([*key_problems(secrets.api_keys), *_backend_problems(backends, behind)])
     # Headers are set before a replica is chosen, or chosen again, so a pool sends all of its credentials.
+    parts = [part for pool in pools_of(backends) for part in (pool, pool.ollama or pool)]
     credentials = {
         part.name: ", ".join(dict.fromkeys(f"Bearer {behind[b.name].credential}" for b in gated))
-        for pool in pools_of(backends)
-        for part in (pool, pool.ollama or pool)
+        for part in parts
         if (gated := [backend for backend in part.backends if backend.authenticated])
+    }
+    owners = {
+        part.name: ", ".join(dict.fromkeys(str(behind[b.name].owner) for b in owned))
+        for part in parts
+        if (owned := [backend for backend in part.backends if backend.knows_owner])
     }
     files = {
         KEYS_FILE: map_file({_digest(key): name for name, key in sorted(secrets.api_keys.items())}),
         CREDENTIALS_FILE: map_file(credentials),
+        OWNERS_FILE: map_file(owners),
         CERTIFICATE_FILE: secrets.tls_certificate or "",
         PRIVATE_KEY_FILE: secrets.tls_private_key or "",
         **{authority_file(backend): behind[backend.name].ca_certificate or "" for backend in backends},
@@ -86,14 +95,18 @@ def secret_files(edge: Edge, backends: Sequence[Backend], site: Site, secrets: E
     return {name: files[name] for name in secret_file_names(edge, backends, site)}
 
 
+def given_key_path(name: str) -> str:
+    return "inferstack:apiKey" if name == DEFAULT_KEY else f"inferstack:apiKeys.{name}"
+
+
 def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest().upper()
 
 
-def _key_problems(keys: Mapping[str, str]) -> Iterator[Problem]:
+def key_problems(keys: Mapping[str, str]) -> Iterator[Problem]:
     first_with: dict[str, str] = {}
     for name, key in sorted(keys.items()):
-        path = "inferstack:apiKey" if name == DEFAULT_KEY else f"inferstack:apiKeys.{name}"
+        path = given_key_path(name)
         if not re.fullmatch(_TOKEN, key):
             yield Problem(
                 path,

@@ -2,6 +2,7 @@
 
 from inferstack.engines.launch import Launch, engine_env
 from inferstack.plan.values import DeploymentPlan
+from inferstack.plan.vllm.media import media_limits
 from inferstack.spec.scalars import version_key
 
 
@@ -12,7 +13,7 @@ def stock_cuda_major_version(engine_version: str) -> int:
 
 def vllm_launch(plan: DeploymentPlan, model_path: str) -> Launch:
     """`model_path` is the folder that holds the weights, as the process sees it."""
-    topology, env = plan.topology, engine_env(plan)
+    topology, env = plan.topology, {**engine_env(plan), **media_limits(plan)[1]}
     ray = topology.launcher == "ray"
     if ray:
         env["RAY_AUTH_MODE"] = "token"
@@ -44,4 +45,4 @@ def engine_flags(plan: DeploymentPlan) -> tuple[str, ...]:
     flags = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
     if spec.expert_parallel:
         flags.append("--enable-expert-parallel")
-    return (*flags, *plan.defaults.flags, *spec.extra_args)
+    return (*flags, *media_limits(plan)[0], *plan.defaults.flags, *spec.extra_args)

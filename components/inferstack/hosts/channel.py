@@ -23,6 +23,7 @@ _PACKAGE = Path(__file__).parents[1]
 _LOADER = 'import json,sys;request=json.loads(sys.stdin.buffer.read());exec(request["bootstrap"])'
 _AGENT_FILES = (
     "errors.py",
+    "ownership.py",
     "versions.py",
     "engines/scripts/*.py",
     "hosts/agent/*.py",

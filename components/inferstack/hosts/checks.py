@@ -49,7 +49,10 @@ def hosts_to_check(
 
 
 def check_hosts(hosts: Mapping[str, Any], private_key: str | None) -> tuple[list[Check], dict[str, str]]:
-    """The findings, and the IP address that each host's ranks will use."""
+    """The findings, and the IP address that each host's ranks will use.
+
+    A host's entry may have a `claim`: the `owner` that asks, and the ids that it may `takeOver`.
+    """
     addresses: dict[str, str] = {}
     ray_paths: dict[str, set[str]] = {}
 
@@ -58,7 +61,9 @@ def check_hosts(hosts: Mapping[str, Any], private_key: str | None) -> tuple[list
         try:
             with Channel(host.get("connection"), private_key) as channel:
                 for number, text in enumerate(host["descriptions"]):
-                    answer = channel.ask("check", text, peers=[] if number else host["peers"])
+                    answer = channel.ask(
+                        "check", text, peers=[] if number else host["peers"], **host.get("claim", {})
+                    )
                     checks += [Check(f"{label} {what}", *rest) for what, *rest in answer["findings"]]
                     description = json.loads(text)
                     if description.get("nodes", 1) > 1:

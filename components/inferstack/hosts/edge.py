@@ -11,10 +11,11 @@ import pulumi
 from inferstack.edge.addresses import host_and_port
 from inferstack.edge.hosting import RunningEdge
 from inferstack.edge.values import Site
-from inferstack.errors import Problem, Refusal
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.hosts.channel import Channel, ssh_connection
 from inferstack.hosts.description import EDGE_SERVICE, describe_edge, edge_bind
 from inferstack.hosts.pool import HostPool
+from inferstack.plan.supported import unsupported_edge_keys
 from inferstack.spec.edge import Edge
 from inferstack.verify.forward import local_port
 
@@ -35,6 +36,7 @@ class HostEdge:
         self.address = own if bound.is_unspecified else self.bind
 
     def site(self, edge: Edge) -> Site:
+        refuse_if_any(unsupported_edge_keys(edge, "hosts"))
         names = dict.fromkeys(filter(None, (self.address, self.host.address, self.host.private_address)))
         return Site(self.bind, "127.0.0.1", tuple(names), tls_by_default=self.public)
 
@@ -51,7 +53,7 @@ class HostEdge:
         label = self.host.label
         everything = secret_files.apply(lambda hidden: {EDGE_SERVICE: {**files, **hidden}})
         description = describe_edge(self.hosts.in_stack, self.host, edge)
-        running = self.hosts.run(name, {label: description}, {label: everything}, opts=opts)
+        _, running = self.hosts.run(name, {label: description}, {label: everything}, opts=opts)
         inside = "127.0.0.1" if ipaddress.ip_address(self.bind).is_unspecified else self.bind
         place = {"address": self.address, "inside": inside, "public": self.public, "port": edge.port}
         connection = ssh_connection(self.hosts.in_stack.target, self.host)

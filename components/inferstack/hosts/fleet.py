@@ -8,6 +8,7 @@ from typing import Any, Self
 from inferstack.errors import Failure
 from inferstack.hosts.channel import Channel, on_each, ssh_connection
 from inferstack.hosts.description import Description, as_text
+from inferstack.ownership import Owner
 from inferstack.spec.hosts import Host, HostsTarget
 from inferstack.verify.explain import explain
 
@@ -32,8 +33,10 @@ def fleet_unit(
 class Fleet:
     """`units` has a `fleet_unit` by host label."""
 
-    def __init__(self, units: Mapping[str, Mapping[str, Any]], private_key: str | None) -> None:
-        self.units = units
+    def __init__(
+        self, units: Mapping[str, Mapping[str, Any]], private_key: str | None, owner: Owner | None = None
+    ) -> None:
+        self.units, self._asker = units, {"owner": owner} if owner else {}
         self.channels = {label: Channel(unit.get("connection"), private_key) for label, unit in units.items()}
 
     def __enter__(self) -> Self:
@@ -44,7 +47,7 @@ class Fleet:
             channel.__exit__()
 
     def ask(self, label: str, verb: str, **request: Any) -> Any:
-        return self.channels[label].ask(verb, self.units[label]["description"], **request)
+        return self.channels[label].ask(verb, self.units[label]["description"], **self._asker, **request)
 
     def states(self, group: Group, *extras: str) -> list[dict[str, Any]]:
         def state(member: Sequence[str]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from inferstack.hosts.pool import HostPool
 from inferstack.hosts.units import host_name
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.certificate import AUTHORITY_DAYS, Certificate
+from inferstack.resources.owner import stack_owner
 from inferstack.resources.secret import GeneratedSecret
 from inferstack.spec.hosts import HostsTarget, is_ip_address
 
@@ -58,7 +59,8 @@ class HostGroup(pulumi.ComponentResource):
             credential, authority = self._secure_gates(replicas, files)
         if plan.topology.launcher == "ray":
             self._secure_ray(replicas, files)
-        ready = self.hosts.run(
+        edges: list[pulumi.Resource] = []
+        started, ready = self.hosts.run(
             name,
             describe_all(self.hosts.in_stack, plan, replicas),
             files,
@@ -66,9 +68,12 @@ class HostGroup(pulumi.ComponentResource):
             # The ranks give up first, and say what they were waiting for.
             startup_seconds=plan.startup_timeout_seconds + _POLL_MARGIN_SECONDS,
             hub_token=hf_token if plan.model.kind == "hub" else None,
+            edges=edges,
             opts=self._child,
         )
-        self.serving = Serving(ready, backend, credential, authority)
+        self.serving = Serving(
+            ready, backend, credential, authority, owner=stack_owner()["id"], started=started, edges=edges
+        )
         self.register_outputs({})
 
     def _secure_gates(

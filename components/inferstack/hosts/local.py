@@ -4,6 +4,7 @@ from pathlib import Path
 
 from inferstack.plan.deployment import engine_build, resolve_target
 from inferstack.plan.lock.file import read_stack_lock
+from inferstack.plan.models.source import model_reference
 from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.stack import Stack
 from inferstack.toolchain.haproxy import ensure_haproxy
@@ -25,7 +26,9 @@ def prepare(stack: Stack, name: str, directory: Path, stack_name: str) -> None:
         locked = lock.deployments.get(spec.identity(deployment)) if lock else None
         version = engine_build(deployment, spec, resolved, locked).version
         if spec.engine == "ollama":
-            ensure_ollama(version, gpu=resolved.gpu is not None, any_installed=not spec.engine_version)
+            imports = model_reference(spec, directory, f"deployments.{deployment}").kind != "ollama"
+            gpu, any_installed = resolved.gpu is not None, not spec.engine_version
+            ensure_ollama(version, gpu=gpu, any_installed=any_installed, imports=imports)
         elif not (resolved.gpu or target.python.environment or target.python.wheel_url):
             ensure_cpu_vllm(version)
 

@@ -9,6 +9,8 @@ from inferstack.spec.hosts import Host, HostsTarget
 
 GATE_NAME = "gate.inferstack.internal"
 """The name in every gate's certificate. Each deployment has its own authority, which tells them apart."""
+_TEMPLATE_TOKENS = 1024
+"""Room for what a model's own template and system prompt put before the first message."""
 
 
 def edge_machine(target: HostsTarget) -> Host | None:
@@ -55,7 +57,17 @@ def backend(
         max_connections=plan.spec.max_connections or slots,
         tls_name=GATE_NAME if gated else None,
         authenticated=gated,
+        knows_owner=True,
+        body_that_fits=_body_that_fits(plan),
     )
+
+
+def _body_that_fits(plan: DeploymentPlan) -> int | None:
+    """A token is at least a byte, and a template adds less to a message than its JSON holds."""
+    if plan.spec.engine != "ollama":
+        return None
+    added = len(f"{plan.spec.ollama.system or ''}{plan.spec.ollama.template or ''}".encode())
+    return max(0, ((plan.max_model_len or 0) - added - _TEMPLATE_TOKENS) // 2)
 
 
 def gates_of_other_targets(plan: StackPlan, name: str) -> list[tuple[str, int]]:

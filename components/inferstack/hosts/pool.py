@@ -13,6 +13,7 @@ from inferstack.hosts.fleet import fleet_unit
 from inferstack.hosts.placement import machines, place
 from inferstack.hosts.units import host_name, register_unit
 from inferstack.plan.values import DeploymentPlan
+from inferstack.resources.owner import stack_owner
 from inferstack.resources.program import refuse_at_up
 from inferstack.resources.watcher import Watcher
 from inferstack.spec.edge import Edge
@@ -55,7 +56,8 @@ class HostPool(pulumi.ComponentResource):
             settings={
                 "hosts": hosts_to_check(
                     self.in_stack, [(p, self.placed[p.name]) for p in plans], edge, other_gates
-                )
+                ),
+                "owner": stack_owner(),
             },
             secrets={"privateKey": ssh_private_key},
             opts=pulumi.ResourceOptions(parent=self),
@@ -71,9 +73,14 @@ class HostPool(pulumi.ComponentResource):
         replicas: Sequence[Sequence[tuple[str, str]]] = (),
         startup_seconds: int = 0,
         hub_token: pulumi.Input[str] | None = None,
+        edges: Sequence[pulumi.Resource] = (),
         opts: pulumi.ResourceOptions,
-    ) -> Watcher:
-        """Stage `descriptions` and their secret `files` on all hosts at once, then start them in order."""
+    ) -> tuple[Watcher | None, Watcher]:
+        """Stage `descriptions` and their secret `files` on all hosts at once, then start them in order.
+
+        The first watcher is done once new replicas serve. The second restarts the older ones, after `edges`,
+        which the program may still add to. With no replicas there is only the second.
+        """
         target = self.in_stack.target
         hosts = [host for host in machines(target) if host.label in descriptions]
         after_checks = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[self.checked]))
@@ -83,7 +90,7 @@ class HostPool(pulumi.ComponentResource):
                 target,
                 host,
                 descriptions[host.label],
-                {"files": files[host.label], "hubToken": hub_token},
+                {"files": files[host.label], "hubToken": hub_token, "owner": stack_owner()},
                 self.private_key,
                 after_checks,
             )
@@ -93,19 +100,28 @@ class HostPool(pulumi.ComponentResource):
             host.label: fleet_unit(target, host, descriptions[host.label], self._wanted[host.label])
             for host in hosts
         }
-        return Watcher(
-            f"{name}-serving",
-            watch="inferstack.hosts.watch:RolloutWatch",
-            settings={
-                "name": name,
-                "units": units,
-                "replicas": [[list(member) for member in replica] for replica in replicas],
-                "proxies": [[label, p["service"]] for label, d in descriptions.items() for p in d["proxies"]],
-                "startupSeconds": startup_seconds,
-            },
-            secrets={"files": dict(files), "hubToken": hub_token, "privateKey": self.private_key},
-            opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=staged)),
-        )
+        settings = {
+            "name": name,
+            "owner": stack_owner(),
+            "units": units,
+            "replicas": [[list(member) for member in replica] for replica in replicas],
+            "proxies": [[label, p["service"]] for label, d in descriptions.items() for p in d["proxies"]],
+            "startupSeconds": startup_seconds,
+        }
+
+        def watcher(role: str, watch: str, after: pulumi.Input[Sequence[pulumi.Resource]]) -> Watcher:
+            return Watcher(
+                f"{name}-{role}",
+                watch=f"inferstack.hosts.watch:{watch}",
+                settings=settings,
+                secrets={"files": dict(files), "hubToken": hub_token, "privateKey": self.private_key},
+                opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=after)),
+            )
+
+        started = watcher("started", "StartWatch", staged) if replicas else None
+        # An Output is read once the program has run to its end.
+        last = pulumi.Output.from_input(None).apply(lambda _: [*staged, *filter(None, [started]), *edges])
+        return started, watcher("serving", "RolloutWatch", last)
 
 
 def _require_host_keys(name: str, target: HostsTarget) -> None:

@@ -101,9 +101,6 @@ def _problems(plan: DeploymentPlan, target: HostsTarget) -> Iterator[Problem]:
         yield Problem(
             f"{plan.path}.model", f"{spec.model} is a Kubernetes claim.", "Give a Hub id or a folder."
         )
-    if spec.image:
-        message = f"{spec.image} cannot be used: hosts run no containers."
-        yield Problem(f"{plan.path}.image", message, "Set engineVersion, or the target's python.wheelUrl.")
     if spec.engine == "ollama" and not _OLLAMA_NAME.fullmatch(plan.served_name):
         message = f"{plan.served_name!r} is not a name that Ollama can give a model."
         yield Problem(f"{plan.path}.servedName", message, "Use letters, digits, dots and dashes.")

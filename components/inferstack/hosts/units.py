@@ -3,11 +3,14 @@
 import re
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pulumi
 from pulumi import dynamic
 
+from inferstack.errors import Failure
+from inferstack.hosts.agent.service import home
 from inferstack.hosts.channel import Channel, shell_line, ssh_connection, standard_input, with_private_key
 from inferstack.hosts.description import Description, as_text
 from inferstack.resources.dynamic import without_traceback
@@ -24,17 +27,24 @@ class _LocalProvider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(self._run("apply", news))
 
     def delete(self, _id: str, props: dict[str, Any]) -> None:
-        self._run("remove", props)
+        self._run("remove", props, props.get("home"))
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
+        if olds.get("home") not in (None, str(home())) and Path(olds["home"], olds["folder"]).exists():
+            with without_traceback():
+                raise Failure(
+                    f"This stack's services are in {olds['home']}, and INFERSTACK_HOME now means {home()}.\n"
+                    "  Set it to the former. To move them, run `make down` first."
+                )
         changed = any(olds.get(key) != news.get(key) for key in ("description", "request"))
         replaces = ["folder"] if olds["folder"] != news["folder"] else []
         return dynamic.DiffResult(changes=changed, replaces=replaces, delete_before_replace=True)
 
-    def _run(self, verb: str, props: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, verb: str, props: dict[str, Any], recorded_home: str | None = None) -> dict[str, Any]:
+        where = recorded_home or str(home())
         with without_traceback():
-            Channel(None).ask(verb, props["description"], **props["request"])
-        return dict(props)
+            Channel(None).ask(verb, props["description"], **props["request"], home=where)
+        return {**props, "home": where}
 
 
 class LocalHost(dynamic.Resource, module="inferstack", name="LocalHost"):

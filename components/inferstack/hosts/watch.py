@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from inferstack.errors import Failure
-from inferstack.hosts.channel import on_each
+from inferstack.hosts.channel import Channel, on_each
 from inferstack.hosts.checks import check_hosts
 from inferstack.hosts.fleet import Fleet, serves
+from inferstack.ownership import UNMARKED, ids_to_take_over
 
 BACK_IN_ROTATION_SECONDS = 4
 """A replica must be back in the edge's rotation before the next one leaves it."""
@@ -22,7 +23,10 @@ class PreflightWatch:
         """The checks guard changes, so without one there is nothing to do."""
 
     def wait(self) -> dict[str, str]:
-        checks, addresses = check_hosts(self.settings["hosts"], self.settings.get("privateKey"))
+        hosts = {
+            label: {**host, "claim": self._claim(label)} for label, host in self.settings["hosts"].items()
+        }
+        checks, addresses = check_hosts(hosts, self.settings.get("privateKey"))
         failed = [
             f"{check.subject}: {check.found}\n  {check.fix}".rstrip() for check in checks if not check.ok
         ]
@@ -32,7 +36,18 @@ class PreflightWatch:
                     ["Nothing was changed on any of this target's hosts, because:", *dict.fromkeys(failed)]
                 )
             )
+        on_each(self._take_over, (host for host in hosts.values() if host["claim"]["takeOver"]))
         return addresses
+
+    def _claim(self, label: str) -> dict[str, Any]:
+        """What is unmarked is ours on a host that this state used before it had an owner."""
+        earlier = self.settings.get("earlier", {})
+        used = label in earlier.get("hosts", ()) and "owner" not in earlier
+        return {"owner": self.settings["owner"], "takeOver": ids_to_take_over() + [UNMARKED["id"]] * used}
+
+    def _take_over(self, host: Mapping[str, Any]) -> None:
+        with Channel(host.get("connection"), self.settings.get("privateKey")) as channel:
+            channel.ask("take-over", host["descriptions"][0], **host["claim"])
 
 
 class RolloutWatch:
@@ -53,27 +68,30 @@ class RolloutWatch:
                 raise Failure(f"{self.settings['name']} does not serve what was asked for.")
 
     def wait(self) -> None:
-        seconds = self.settings["startupSeconds"]
         with self._fleet() as fleet:
-            # A host that was wiped, or left half-way by a failed update, is put right first.
-            on_each(lambda label: fleet.ask(label, "apply", **self._request(label)), self._unapplied(fleet))
-            on_each(fleet.start, self.proxies.values())
-            fleet.await_serving(self.proxies.items(), _PROXY_START_SECONDS)
-            found = on_each(lambda group: fleet.states(group, "token"), self.replicas.values())
-            states = dict(zip(self.replicas, found, strict=True))
-            outdated = [name for name in states if _outdated(states[name])]
-            on_each(
-                fleet.restart, (self.replicas[n] for n in states if n not in outdated and _stuck(states[n]))
-            )
-            others = [(name, group) for name, group in self.replicas.items() if name not in outdated]
-            fleet.await_serving(others, seconds)
+            outdated = self._start_what_does_not_serve(fleet)
             for position, name in enumerate(outdated):
-                time.sleep(BACK_IN_ROTATION_SECONDS if others or position else 0)
+                time.sleep(BACK_IN_ROTATION_SECONDS if position or len(outdated) < len(self.replicas) else 0)
                 fleet.restart(self.replicas[name])
-                fleet.await_serving([(name, self.replicas[name])], seconds)
+                fleet.await_serving([(name, self.replicas[name])], self.settings["startupSeconds"])
+
+    def _start_what_does_not_serve(self, fleet: Fleet) -> list[str]:
+        """Returns the replicas that it left alone, because they serve with older settings."""
+        # A host that was wiped, or left half-way by a failed update, is put right first.
+        on_each(lambda label: fleet.ask(label, "apply", **self._request(label)), self._unapplied(fleet))
+        on_each(fleet.start, self.proxies.values())
+        fleet.await_serving(self.proxies.items(), _PROXY_START_SECONDS)
+        found = on_each(lambda group: fleet.states(group, "token"), self.replicas.values())
+        states = dict(zip(self.replicas, found, strict=True))
+        outdated = [name for name in states if _outdated(states[name])]
+        others = [(name, group) for name, group in self.replicas.items() if name not in outdated]
+        on_each(fleet.restart, (group for name, group in others if _stuck(states[name])))
+        waiting = [(name, group) for name, group in others if not serves(states[name])]
+        fleet.await_serving(waiting, self.settings["startupSeconds"])
+        return outdated
 
     def _fleet(self) -> Fleet:
-        return Fleet(self.settings["units"], self.settings.get("privateKey"))
+        return Fleet(self.settings["units"], self.settings.get("privateKey"), self.settings.get("owner"))
 
     def _request(self, label: str) -> dict[str, Any]:
         return {"files": self.settings["files"][label], "hubToken": self.settings.get("hubToken")}
@@ -83,6 +101,17 @@ class RolloutWatch:
             lambda label: fleet.ask(label, "status", files=self.settings["files"][label]), fleet.units
         )
         return [label for label, answer in zip(fleet.units, answers, strict=True) if not answer["applied"]]
+
+
+class StartWatch(RolloutWatch):
+    """The first half of a rollout, which the edge waits for: it starts what is new, and stops nothing."""
+
+    def probe(self) -> None:
+        """Without a change the edge has nothing to wait for, and the rollout mends what is down."""
+
+    def wait(self) -> None:
+        with self._fleet() as fleet:
+            self._start_what_does_not_serve(fleet)
 
 
 def _current(states: Sequence[Mapping[str, Any]]) -> bool:

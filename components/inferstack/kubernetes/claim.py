@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from inferstack.kubernetes.api import ClusterApi
 
 _KIND = ("v1", "PersistentVolumeClaim")
-_INPUTS = ("access", "claim", "manifest", "retain", "minimumBytes", "spansNodes")
+_INPUTS = ("access", "claim", "manifest", "retain", "minimumBytes", "spansNodes", "stack")
+_MADE_FOR = "inferstack.io/made-for"
 
 
 def _bytes(quantity: str) -> int:
@@ -65,13 +66,36 @@ def _reconcile(api: "ClusterApi", live: Manifest, manifest: Manifest) -> Manifes
         ) from None
 
 
-def _ensure(props: Mapping[str, Any]) -> None:
+def _made_for(claim: Manifest) -> str | None:
+    return claim["metadata"].get("annotations", {}).get(_MADE_FOR) or None
+
+
+def _require_ours(api: "ClusterApi", live: Manifest, stack: str) -> None:
+    """A claim outlives the state, so it goes by the project's and the stack's names."""
+    if _made_for(live) not in (None, stack):
+        name = live["metadata"]["name"]
+        raise Failure(
+            f"Claim {name} in namespace {api.namespace} holds the models of {_made_for(live)}.\n"
+            f"  Set another namespace, or share it with cache.existingClaim: {name}."
+        )
+
+
+def _ensure(props: Mapping[str, Any], *, adopts: bool) -> None:
+    """`adopts` is for a claim that the state has already, whose project or stack may have been renamed."""
     api, name, manifest = connect(props["access"]), props["claim"], props.get("manifest")
     live = api.get(*_KIND, name)
     if live and "deletionTimestamp" in live["metadata"]:
         raise Failure(f"Claim {name} is being deleted. Delete the pods that still use it, and try again.")
     if manifest:
+        manifest = {
+            **manifest,
+            "metadata": {**manifest["metadata"], "annotations": {_MADE_FOR: props["stack"]}},
+        }
+        if live and not adopts:
+            _require_ours(api, live, props["stack"])
         live = _reconcile(api, live, manifest) if live else _create(api, manifest)
+        if _made_for(live) != props["stack"]:
+            api.patch(*_KIND, name, {"metadata": {"annotations": manifest["metadata"]["annotations"]}})
     if live is None:
         raise Failure(f"Namespace {api.namespace} has no claim {name}. Create it, or check its name.")
     modes = live["spec"]["accessModes"]
@@ -90,11 +114,13 @@ def _ensure(props: Mapping[str, Any]) -> None:
 
 class _Provider(dynamic.ResourceProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), self.update("", {}, props).outs)
-
-    def update(self, _id: str, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:
         with without_traceback():
-            _ensure(whole_numbers(news))
+            _ensure(whole_numbers(props), adopts=False)
+        return dynamic.CreateResult(secrets.token_hex(8), props)
+
+    def update(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:
+        with without_traceback():
+            _ensure(whole_numbers(news), adopts=bool(olds.get("manifest")))
         return dynamic.UpdateResult(news)
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
@@ -112,7 +138,10 @@ class _Provider(dynamic.ResourceProvider):
     def delete(self, _id: str, props: dict[str, Any]) -> None:
         if not props["retain"]:
             with without_traceback():
-                connect(props["access"]).delete(*_KIND, props["claim"])
+                api = connect(props["access"])
+                live = api.get(*_KIND, props["claim"])
+                if live and _made_for(live) in (None, props.get("stack")):
+                    api.delete(*_KIND, props["claim"])
 
 
 class Claim(dynamic.Resource, module="inferstack", name="Claim"):
@@ -130,5 +159,14 @@ class Claim(dynamic.Resource, module="inferstack", name="Claim"):
         spans_nodes: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        values = (dict(access), claim, manifest, retain or manifest is None, minimum_bytes, spans_nodes)
+        stack = f"{pulumi.get_project()}/{pulumi.get_stack()}"
+        values = (
+            dict(access),
+            claim,
+            manifest,
+            retain or manifest is None,
+            minimum_bytes,
+            spans_nodes,
+            stack,
+        )
         super().__init__(_Provider(), name, dict(zip(_INPUTS, values, strict=True)), opts)

@@ -9,7 +9,9 @@ import pulumi
 
 from inferstack.errors import Problem, Refusal
 from inferstack.kubernetes.guard import ClusterGuard, ClusterSeal
-from inferstack.kubernetes.manifests.names import Manifest, Scope, digest, present
+from inferstack.kubernetes.ledger import object_id
+from inferstack.kubernetes.manifests.names import STACK, Manifest, Scope, digest, present
+from inferstack.kubernetes.reservation import Reservation
 from inferstack.resources.watcher import Watcher
 
 # A watcher does the waiting, and knows a failure when it sees one. `up` wins over a change made by hand.
@@ -26,7 +28,7 @@ def digest_of(value: Any) -> pulumi.Output[str]:
 
 @dataclass(frozen=True)
 class Cluster:
-    """A namespace that exists, and the provider for it. Without `provider`: the default one.
+    """A namespace that exists, and the provider for it. Without `provider`: the component's, as in Pulumi.
 
     Watchers call the API themselves. They use the provider's `kubeconfig` and `context`, or those given here.
     """
@@ -55,24 +57,21 @@ class Cluster:
             raise Refusal(Problem("cluster.namespace", "is an Output, and the edge needs it at once.", fix))
         return self.namespace
 
-    @property
-    def access(self) -> dict[str, Any]:
-        """What `ClusterApi.from_settings` reads."""
+    def access(self, parent: pulumi.Resource | None) -> dict[str, Any]:
+        """What `ClusterApi.from_settings` reads, so that it reaches the cluster of `parent`'s children."""
         if self.guard:
             return dict(self.guard.plain_access)
+        provider = self._provider_under(parent)
         given = {"context": self.context, "kubeconfig": self.kubeconfig}
-        found = {key: self._setting(key) if value is None else value for key, value in given.items()}
+        found = {key: _setting(provider, key) if value is None else value for key, value in given.items()}
+        if (named := _setting(provider, "cluster")) is not None:
+            found["context"] = pulumi.Output.all(found["context"], named).apply(_without_cluster_setting)
         if found["kubeconfig"] is not None:
             found["kubeconfig"] = pulumi.Output.secret(found["kubeconfig"])
         return present(namespace=self.namespace, **found)
 
-    def _setting(self, key: str) -> Any:
-        if not self.provider:
-            return pulumi.Config("kubernetes").get(key)
-        # In a preview, a setting that the provider lacks reads as unknown. A truly unknown one hides its id.
-        setting = pulumi.Output.from_input(getattr(self.provider, key, None))
-        known = setting.apply(lambda value: value if isinstance(value, str) else None, run_with_unknowns=True)
-        return self.provider.id.apply(lambda _: known)
+    def _provider_under(self, parent: pulumi.Resource | None) -> pulumi.ProviderResource | None:
+        return self.provider or (parent.get_provider("kubernetes:core/v1:Secret") if parent else None)
 
     def register(
         self,
@@ -83,10 +82,11 @@ class Cluster:
         options_by_kind: Mapping[str, pulumi.ResourceOptions] | None = None,
     ) -> list[pulumi.Resource]:
         """One resource for each object, named as the object is. `name` names the batch's seal."""
+        provider = self._provider_under(opts.parent)
         shared = pulumi.ResourceOptions(
-            provider=self.provider,
-            version=None if self.provider else version("pulumi-kubernetes"),
-            depends_on=list(self.after),
+            provider=provider,
+            version=None if provider else version("pulumi-kubernetes"),
+            depends_on=[*self.after, *self._reserve(name, objects, opts.parent)],
             delete_before_replace=True,  # names are fixed
         ).merge(opts)
         resources = [
@@ -96,6 +96,16 @@ class Cluster:
         self.seal(name, resources, opts.parent)
         return resources
 
+    def _reserve(
+        self, name: str, objects: Sequence[Manifest], parent: pulumi.Resource | None
+    ) -> list[pulumi.Resource]:
+        if self.guard or not objects:
+            return []
+        names = [object_id(each["apiVersion"], each["kind"], each["metadata"]["name"]) for each in objects]
+        opts = pulumi.ResourceOptions(parent=parent, depends_on=list(self.after), protect=False)
+        stack = self.scope.labels[STACK]
+        return [Reservation(name, access=self.access(parent), stack=stack, names=names, opts=opts)]
+
     def seal(self, name: str, resources: Sequence[pulumi.Resource], parent: pulumi.Resource | None) -> None:
         if self.guard and resources:
             opts = pulumi.ResourceOptions(parent=parent, depends_on=list(resources), protect=False)
@@ -104,9 +114,30 @@ class Cluster:
     def watcher(
         self, name: str, watch: str, settings: Mapping[str, Any], opts: pulumi.ResourceOptions
     ) -> Watcher:
-        access = self.access
+        access = self.access(opts.parent)
         hidden = present(kubeconfig=access.pop("kubeconfig", None))
         return Watcher(name, watch=watch, settings={**access, **settings}, secrets=hidden, opts=opts)
+
+
+def _setting(provider: pulumi.ProviderResource | None, key: str) -> Any:
+    if not provider:
+        return pulumi.Config("kubernetes").get(key)
+    # In a preview, a setting that the provider lacks reads as unknown. A truly unknown one hides its id.
+    setting = pulumi.Output.from_input(getattr(provider, key, None))
+    known = setting.apply(lambda value: value if isinstance(value, str) else None, run_with_unknowns=True)
+    return provider.id.apply(lambda _: known)
+
+
+def _without_cluster_setting(context_and_cluster: list[str | None]) -> str | None:
+    context, cluster = context_and_cluster
+    if cluster:
+        problem = Problem(
+            "the Kubernetes provider",
+            f"sets cluster to {cluster}, and the model cache and the watchers would not follow it there.",
+            "Name a context that has that cluster instead.",
+        )
+        raise pulumi.RunError(str(problem))
+    return context
 
 
 def _resource(manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resource:

@@ -8,8 +8,9 @@ import pulumi
 
 from inferstack.edge.hosting import RunningEdge
 from inferstack.edge.values import Site
+from inferstack.errors import refuse_if_any
 from inferstack.kubernetes.cluster import Cluster, digest_of
-from inferstack.kubernetes.manifests.edge import edge_objects, edge_site, edge_url
+from inferstack.kubernetes.manifests.edge import edge_objects, edge_site, edge_url, size_problems
 from inferstack.kubernetes.manifests.names import Manifest, edge_selector
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.spec.edge import Edge
@@ -43,6 +44,7 @@ class KubernetesEdgeHost:
         tls: bool,
         opts: pulumi.ResourceOptions,
     ) -> RunningEdge:
+        refuse_if_any(size_problems(files))
         # Pods show this digest anyway. Left secret, it would hide the whole Deployment in previews.
         revision = pulumi.Output.unsecret(digest_of([dict(files), secret_files]))
         objects = edge_objects(
@@ -77,7 +79,7 @@ class KubernetesEdgeHost:
             url=self._url(name, edge, tls, after_objects),
             resources=[*first, *rest, running],
             access=f"{_WATCHES}:reach_edge",
-            access_settings={**self.cluster.access, **settings, "port": edge.port},
+            access_settings={**self.cluster.access(opts.parent), **settings, "port": edge.port},
         )
 
     def _url(self, name: str, edge: Edge, tls: bool, opts: pulumi.ResourceOptions) -> pulumi.Input[str]:

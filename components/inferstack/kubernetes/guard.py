@@ -1,4 +1,4 @@
-"""Keeps a stack in the cluster that it began in.
+"""Keeps a stack in the cluster that it began in, and away from what other stacks own there.
 
 `destroy` runs no program and deletes in reverse order. So a `ClusterGuard` comes before every object,
 for `up`, and a `ClusterSeal` after each batch of them, for `destroy`. Both work from the state alone.
@@ -12,13 +12,15 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
+from inferstack.kubernetes.ledger import Ledger, ObjectId, object_id
 from inferstack.kubernetes.manifests.names import STACK, Manifest
 from inferstack.resources.dynamic import has_unknowns, without_traceback
+from inferstack.resources.owner import stack_owner
 
 if TYPE_CHECKING:
     from inferstack.kubernetes.api import ClusterApi
 
-_GUARD_INPUTS = ("access", "namespaceObject", "requires", "exclusive")
+_GUARD_INPUTS = ("access", "namespaceObject", "requires", "exclusive", "owner", "target", "targets")
 
 
 def connect(access: Mapping[str, Any]) -> "ClusterApi":
@@ -37,26 +39,31 @@ def _marks(api: "ClusterApi", remembered: Mapping[str, str] | None = None) -> di
     return found
 
 
-def _obstacles(api: "ClusterApi", props: Mapping[str, Any]) -> list[str]:
+def _names(props: Mapping[str, Any]) -> list[ObjectId]:
+    return [object_id(item["apiVersion"], item["kind"], item["name"]) for item in props.get("exclusive", ())]
+
+
+def _obstacles(ledger: Ledger, props: Mapping[str, Any], olds: Mapping[str, Any]) -> list[str]:
     found = [
         f"The cluster has no {need['kind']} CRD ({need['apiVersion']}). {need['fix']}"
         for need in props["requires"]
-        if not api.serves(need["apiVersion"], need["kind"])
+        if not ledger.api.serves(need["apiVersion"], need["kind"])
     ]
-    stack = props["namespaceObject"]["metadata"]["labels"][STACK]
-    for item in props["exclusive"]:
-        live = api.get(item["apiVersion"], item["kind"], item["name"])
-        owner = live["metadata"].get("labels", {}).get(STACK) if live else stack
-        if owner != stack:
-            found.append(
-                f"{item['kind']} {item['name']} in namespace {api.namespace} belongs to "
-                f"{f'stack {owner}' if owner else 'something else'}. Use another namespace or another name."
-            )
-    return found
+    for former in () if olds else sorted({*ledger.entries} - {*props["targets"]}):
+        found.append(
+            f"Target {props['target']} is new, and target {former} has left the same namespace. "
+            "As a rename, this would change the endpoint and abandon the model cache.\n"
+            f"  Set renamedFrom: {former} on it. To start afresh, keep {former} in the file for one `up`."
+        )
+    # A state that has had no owner lists fewer names than it made.
+    earlier = _names(olds) + _names(props) * bool(olds and "owner" not in olds)
+    return found + ledger.obstacles(
+        _names(props), props["namespaceObject"]["metadata"]["labels"][STACK], earlier
+    )
 
 
-def _ensure_namespace(api: "ClusterApi", wanted: Manifest) -> None:
-    labels = wanted["metadata"]["labels"]
+def _ensure_namespace(ledger: Ledger, wanted: Manifest) -> None:
+    api, labels = ledger.api, wanted["metadata"]["labels"]
     live = api.get("v1", "Namespace", api.namespace)
     if live is None:
         try:
@@ -66,24 +73,27 @@ def _ensure_namespace(api: "ClusterApi", wanted: Manifest) -> None:
                 raise
     elif "deletionTimestamp" in live["metadata"]:
         raise Failure(f"Namespace {api.namespace} is being deleted. Wait for that, or use another.")
-    elif live["metadata"].get("labels", {}).get(STACK) == labels[STACK]:
+    elif live["metadata"].get("labels", {}).get(STACK) == labels[STACK] and ledger.is_oldest:
         api.patch("v1", "Namespace", api.namespace, {"metadata": {"labels": labels}})
 
 
 class _GuardProvider(dynamic.ResourceProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), self._prepare(props, None))
+        return dynamic.CreateResult(secrets.token_hex(8), self._prepare(props, {}))
 
     def update(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._prepare(news, olds["marks"]))
+        return dynamic.UpdateResult(self._prepare(news, olds))
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
         from inferstack.kubernetes.identity import cluster_marks, require_same_cluster
 
+        if has_unknowns(news.get("access")):
+            return dynamic.DiffResult(changes=True)
         try:
             api = connect(news["access"])
             found = cluster_marks(api)
             lacking = not all(api.serves(need["apiVersion"], need["kind"]) for need in news["requires"])
+            unheld = "owner" not in olds or news["target"] not in Ledger(api, olds["owner"]).entries
         except Failure:
             # A preview needs no cluster. An `up` comes to `update`, and fails there.
             return dynamic.DiffResult(changes=True)
@@ -92,38 +102,49 @@ class _GuardProvider(dynamic.ResourceProvider):
         # Users reach one cluster at different addresses and with different rights; neither is a change.
         own = f"namespace/{api.namespace}"
         moved = found.get(own) != olds["marks"].get(own)
-        return dynamic.DiffResult(changes=moved or lacking or any(olds[k] != news[k] for k in _GUARD_INPUTS))
+        edited = any(olds.get(key) != news.get(key) for key in _GUARD_INPUTS)
+        return dynamic.DiffResult(changes=moved or lacking or unheld or edited)
+
+    def delete(self, _id: str, props: dict[str, Any]) -> None:
+        if "owner" in props:
+            with without_traceback():
+                Ledger(connect(props["access"]), props["owner"]).release(props["target"])
 
     def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
         with without_traceback():
             _marks(connect(props["access"]), props["marks"])
         return dynamic.ReadResult(id_, props)
 
-    def _prepare(self, props: dict[str, Any], remembered: Mapping[str, str] | None) -> dict[str, Any]:
+    def _prepare(self, props: dict[str, Any], olds: Mapping[str, Any]) -> dict[str, Any]:
         from inferstack.kubernetes.api import ApiError
 
         with without_traceback():
             api = connect(props["access"])
-            _marks(api, remembered)
-            obstacles = _obstacles(api, props)
+            _marks(api, olds.get("marks"))
+            ledger = Ledger(api, props["owner"])
+            obstacles = _obstacles(ledger, props, olds)
             if obstacles:
                 raise Failure("\n".join(obstacles))
             try:
-                _ensure_namespace(api, props["namespaceObject"])
+                _ensure_namespace(ledger, props["namespaceObject"])
             except ApiError as error:
                 # A tenant may have a namespace without the right to read or label it.
                 if error.status != 403 or not api.get("v1", "ServiceAccount", "default"):
                     raise Failure(
                         f"{error}\n  Have namespace {api.namespace} made, or name another."
                     ) from None
+            ledger.hold(props["target"], _names(props), _names(olds))
+            if olds and olds["access"]["namespace"] != api.namespace:
+                left = connect({**props["access"], "namespace": olds["access"]["namespace"]})
+                Ledger(left, ledger.owner).release(props["target"])
             return {**props, "marks": _marks(api)}
 
 
 class ClusterGuard(dynamic.Resource, module="inferstack", name="ClusterGuard"):
     """Remembers the cluster, checks that it has the `requires` APIs, and makes a missing namespace.
 
-    The namespace is never deleted, because the model cache would go with it. The `exclusive` objects must
-    not belong to anyone else: a provider would take them over without a word.
+    The namespace is never deleted, because the model cache would go with it. The names of the `exclusive`
+    objects go into the ledger. `targets` names every target in the stack's settings.
     """
 
     marks: pulumi.Output[dict[str, str]]
@@ -136,9 +157,18 @@ class ClusterGuard(dynamic.Resource, module="inferstack", name="ClusterGuard"):
         namespace: Manifest,
         requires: Sequence[Mapping[str, str]],
         exclusive: Sequence[Mapping[str, str]],
+        targets: Sequence[str],
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        values = (dict(access), namespace, list(requires), list(exclusive))
+        values = (
+            dict(access),
+            namespace,
+            list(requires),
+            list(exclusive),
+            stack_owner(),
+            name,
+            list(targets),
+        )
         props = {**dict(zip(_GUARD_INPUTS, values, strict=True)), "marks": None}
         super().__init__(_GuardProvider(), name, props, opts)
         self.plain_access = dict(access)
@@ -153,15 +183,19 @@ class _SealProvider(dynamic.ResourceProvider):
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
         known = [key for key in ("access", "marks") if not has_unknowns(news.get(key))]
-        return dynamic.DiffResult(changes=any(olds[key] != news[key] for key in known))
+        return dynamic.DiffResult(changes="owner" not in olds or any(olds[key] != news[key] for key in known))
 
     def delete(self, _id: str, props: dict[str, Any]) -> None:
         with without_traceback():
-            _marks(connect(props["access"]), props["marks"])
+            api = connect(props["access"])
+            _marks(api, props["marks"])
+            if "owner" in props:
+                Ledger(api, props["owner"]).require_not_taken_over()
 
 
 class ClusterSeal(dynamic.Resource, module="inferstack", name="ClusterSeal"):
-    """Refuses to be deleted while the kubeconfig points elsewhere, and so holds what it depends on."""
+    """Holds what it depends on, by refusing to be deleted in the wrong cluster or after a take-over."""
 
     def __init__(self, name: str, guard: ClusterGuard, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(_SealProvider(), name, {"access": guard.plain_access, "marks": guard.marks}, opts)
+        props = {"access": guard.plain_access, "marks": guard.marks, "owner": stack_owner()}
+        super().__init__(_SealProvider(), name, props, opts)

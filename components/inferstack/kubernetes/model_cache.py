@@ -53,6 +53,7 @@ class ModelCache(pulumi.ComponentResource):
         super().__init__("inferstack:index:ModelCache", name, None, opts)
         existing = settings.existing_claim if existing_claim is None else existing_claim
         self.claim_name = name if existing is None else existing
+        self._may_change_group = existing is None or settings.change_group
         self._cluster, self._security, self._token = cluster, security, token
         self._ready: dict[str, pulumi.Resource] = {}
 
@@ -70,7 +71,7 @@ class ModelCache(pulumi.ComponentResource):
         if downloads:
             claim = Claim(
                 name,
-                access=cluster.access,
+                access=cluster.access(self),
                 claim=self.claim_name,
                 manifest=objects.claim,
                 retain=settings.retain,
@@ -87,7 +88,7 @@ class ModelCache(pulumi.ComponentResource):
             if plan.model.kind == "pvc":
                 self._ready[plan.identity] = Claim(
                     f"{plan.identity}-weights",
-                    access=cluster.access,
+                    access=cluster.access(self),
                     claim=self.weights(plan).claim or "",
                     spans_nodes=cache.spans_nodes([plan]),
                     opts=child,
@@ -95,7 +96,7 @@ class ModelCache(pulumi.ComponentResource):
         self.register_outputs({"claimName": self.claim_name})
 
     def weights(self, plan: DeploymentPlan) -> Weights:
-        return cache.weights_of(plan, self.claim_name)
+        return cache.weights_of(plan, self.claim_name, self._may_change_group)
 
     def ready(self, plan: DeploymentPlan) -> list[pulumi.Resource]:
         return [self._ready[plan.identity]] if plan.identity in self._ready else []

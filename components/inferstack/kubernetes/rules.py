@@ -1,15 +1,18 @@
 """What both Kubernetes kinds refuse, or warn of. Pure."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
 
-from inferstack.edge.config import uses_tls
-from inferstack.errors import Problem
-from inferstack.kinds import Findings
+from inferstack.edge.config import edge_files, uses_tls
+from inferstack.edge.values import Site
+from inferstack.errors import Problem, Refusal
+from inferstack.kinds import KINDS, Findings
 from inferstack.kubernetes.manifests import cache
-from inferstack.kubernetes.manifests.edge import edge_site
+from inferstack.kubernetes.manifests.edge import CONFIG_MAP_BYTES, edge_site, size_problems, too_large
 from inferstack.kubernetes.manifests.footprint import Footprint
+from inferstack.kubernetes.manifests.network import leaders_backend
 from inferstack.kubernetes.manifests.pods import ENGINE_CONTAINER
 from inferstack.kubernetes.manifests.sizing import pod_size
 from inferstack.plan.downloads import download_bytes, gated_problems
@@ -19,6 +22,7 @@ from inferstack.spec.scalars import quantity_bytes, version_key
 
 _STOCK_IMAGE = re.compile(r"((index\.|registry-1\.)?docker\.io/)?vllm/vllm-openai(-[a-z]+)?([:@].*)?")
 _FLOATING_IMAGE = re.compile(r"([^@]*/)?[^/:@]+(:latest|:nightly)?")
+_FEWEST_BYTES_PER_KEY_AND_MODEL, _PAIRS_THAT_FIT = 2, 50
 _RAY_LEFT_THE_IMAGE = (0, 18, 0)
 
 
@@ -86,16 +90,29 @@ def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
 
 def _edge_problems(footprint: Footprint) -> Iterator[Problem]:
     edge = footprint.plan.spec.edge
-    if footprint.plan.edge_target != footprint.name or edge.kubernetes.expose != "HTTPRoute":
+    if footprint.plan.edge_target != footprint.name:
         return
-    if uses_tls(
-        edge, edge_site(edge, footprint.edge_name, footprint.namespace, footprint.target.cluster_domain)
-    ):
+    site = edge_site(edge, footprint.edge_name, footprint.namespace, footprint.target.cluster_domain)
+    yield from _size_problems(footprint, site)
+    if edge.kubernetes.expose == "HTTPRoute" and uses_tls(edge, site):
         yield Problem(
             "edge.tls",
             "is on, and an HTTPRoute reaches the edge in plain HTTP.",
             "Put the certificate on the Gateway's listener, and remove edge.tls.",
         )
+
+
+def _size_problems(footprint: Footprint, site: Site) -> Iterator[Problem]:
+    """The component has the exact files, with the replicas on hosts too."""
+    plan, edge = footprint.plan, footprint.plan.spec.edge
+    behind = [each for each in plan.deployments.values() if KINDS[each.target.kind].kubernetes]
+    pairs = len({each.served_name for each in behind}) * len(edge.all_keys)
+    if pairs * _FEWEST_BYTES_PER_KEY_AND_MODEL > CONFIG_MAP_BYTES:
+        yield too_large("over 1 MiB")
+    elif pairs > _PAIRS_THAT_FIT or len(behind) > _PAIRS_THAT_FIT:
+        with contextlib.suppress(Refusal):  # the edge's own rules say so
+            backends = [leaders_backend(each, footprint.namespace) for each in behind]
+            yield from size_problems(edge_files(edge, backends, site))
 
 
 def unreachable_problems(plan: StackPlan, target: str) -> Iterator[Problem]:

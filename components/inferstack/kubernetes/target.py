@@ -19,6 +19,7 @@ from inferstack.kubernetes.model_cache import ModelCache, require_hub_token
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.program import configured_secret
+from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.target import Context
 
 
@@ -63,7 +64,7 @@ class ClusterTarget:
             storage_class=target.storage_class,
             opts=self._own,
         )
-        self.cluster.register(f"{name}-monitoring", footprint.monitoring_objects(), self._own)
+        self.cluster.register(f"{footprint.base_name}-monitoring", footprint.monitoring_objects(), self._own)
 
     def serve(self, plan: DeploymentPlan, opts: pulumi.ResourceOptions) -> Serving:
         return self.component(
@@ -97,27 +98,36 @@ class ClusterTarget:
         owned = [("v1", "ServiceAccount", footprint.account_name)]
         names = [name for plan in footprint.deployments for name in self.workload_names(plan)]
         owned += [(workload.api_version, workload.kind, name) for name in names]
+        # Both kinds give a deployment this Service, whatever its workload is.
+        owned += [("v1", "Service", object_name(plan.identity, "leaders")) for plan in footprint.deployments]
+        quotas = footprint.quota_objects(context.directory)
+        owned += [("v1", "ResourceQuota", quota["metadata"]["name"]) for quota in quotas]
+        access = present(namespace=footprint.namespace, context=footprint.target.context)
+        if context.parent and context.parent.get_provider("kubernetes:core/v1:Secret"):
+            access = Cluster(footprint.namespace, context=footprint.target.context).access(context.parent)
+        targets = context.plan.spec.targets.items()
         guard = ClusterGuard(
-            footprint.name,
-            access=present(namespace=footprint.namespace, context=footprint.target.context),
+            footprint.base_name,
+            access=access,
+            targets=[it.renamed_from or name for name, it in targets if isinstance(it, KubernetesTarget)],
             namespace=footprint.namespace_object(),
             requires=[{"apiVersion": api.api_version, "kind": api.kind, "fix": api.fix} for api in needed],
             exclusive=[dict(zip(("apiVersion", "kind", "name"), item, strict=True)) for item in owned],
             opts=self._own,
         )
         provider = pulumi_kubernetes.Provider(
-            footprint.name,
-            context=footprint.target.context,
+            footprint.base_name,
+            context=access.get("context"),
             # Empty, so that one machine's path stays out of the state and KUBECONFIG is read on each run.
-            kubeconfig="",
+            kubeconfig=access["kubeconfig"].apply(lambda given: given or "")
+            if "kubeconfig" in access
+            else "",
             # The guard holds a target to its cluster. Otherwise a renamed context would replace everything.
-            cluster_identifier=footprint.name,
+            cluster_identifier=footprint.base_name,
             opts=pulumi.ResourceOptions(parent=context.parent, depends_on=[guard]),
         )
         cluster = Cluster(
             footprint.namespace, provider, labels=footprint.scope.labels, guard=guard, after=[guard]
         )
-        quota = cluster.register(
-            f"{footprint.name}-quota", footprint.quota_objects(context.directory), self._own
-        )
+        quota = cluster.register(f"{footprint.base_name}-quota", quotas, self._own)
         return replace(cluster, after=[guard, *quota])

@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 import pulumi
+from pulumi.runtime.config import get_config, is_config_secret
 
 from inferstack.errors import Failure, Problem, Refusal, refuse_if_any
+from inferstack.spec.load import plain_secret
 from inferstack.spec.stack import ambient_secret
 
 
@@ -13,6 +15,8 @@ def configured_secret(key: str) -> pulumi.Output[str] | None:
     """One of `SECRET_KEYS`, from the stack's config or else the environment."""
     configured = pulumi.Config("inferstack").get_secret(key)
     if configured is not None:
+        if get_config(f"inferstack:{key}") and not is_config_secret(f"inferstack:{key}"):
+            raise Refusal(plain_secret(key))
         return configured
     ambient = ambient_secret(key)
     return pulumi.Output.secret(ambient) if ambient else None

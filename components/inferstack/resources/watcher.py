@@ -14,7 +14,10 @@ _INPUTS = ("settings", "secrets")
 
 
 class Watch(Protocol):
-    """Built in the provider's process from the watcher's settings and secrets, merged."""
+    """Built in the provider's process from the watcher's settings and secrets, merged.
+
+    In an update, `earlier` holds the settings with which it last passed.
+    """
 
     def __init__(self, settings: Mapping[str, Any]) -> None: ...
 
@@ -29,8 +32,8 @@ class _Provider(dynamic.ResourceProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         return dynamic.CreateResult(secrets.token_hex(8), self._wait(props))
 
-    def update(self, _id: str, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._wait(news))
+    def update(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self._wait(news, earlier=olds["settings"]))
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
         if any(has_unknowns(news.get(key)) or olds.get(key) != news.get(key) for key in _INPUTS):
@@ -41,12 +44,14 @@ class _Provider(dynamic.ResourceProvider):
             return dynamic.DiffResult(changes=True)
         return dynamic.DiffResult(changes=False)
 
-    def _wait(self, props: dict[str, Any]) -> dict[str, Any]:
+    def _wait(self, props: dict[str, Any], **more: Any) -> dict[str, Any]:
         with without_traceback():
-            return {**props, "found": dict(self._watch(props).wait() or {})}
+            return {**props, "found": dict(self._watch(props, **more).wait() or {})}
 
-    def _watch(self, props: dict[str, Any]) -> Watch:
-        watch: Watch = resolve(props["watch"])(whole_numbers({**props["settings"], **props["secrets"]}))
+    def _watch(self, props: dict[str, Any], **more: Any) -> Watch:
+        watch: Watch = resolve(props["watch"])(
+            whole_numbers({**props["settings"], **props["secrets"], **more})
+        )
         return watch
 
 

@@ -72,10 +72,20 @@ def _outages(
             and rollouts.get(key, Rollout()).keeps_serving
             for key, now in successors.items()
         )
+        # The edge turns to a newcomer once it serves, and what it replaces is deleted after that.
+        leaving = [was for key, was in before.items() if was.served_name == name and key not in after]
+        newcomers = [now for key, now in successors.items() if key not in before]
+        handed_over = any(_starts_beside(now, was) for now in newcomers for was in leaving if was.serves)
         if not successors:
             yield Effect("Outage", f"the model {code(name)} is no longer served.")
-        elif not any(unbroken):
+        elif not any(unbroken) and not handed_over:
             yield Effect("Outage", f"the model {code(name)} is down until a replica has loaded again.")
+
+
+def _starts_beside(now: Capacity, was: Capacity) -> bool:
+    """On hosts a newcomer that finds no free GPU takes those of what it replaces. Run:ai has no edge."""
+    competes = now.kind == "hosts" and now.target == was.target and now.gpus_per_replica
+    return "runai" not in (now.kind, was.kind) and not competes
 
 
 def _of_deployment(was: Capacity | None, now: Capacity | None, rollout: Rollout) -> Iterator[Effect]:

@@ -48,7 +48,7 @@ def _differs(step: Step, *path: str) -> bool:
 
 
 def _made_anew(update: DeploymentUpdate) -> bool:
-    """No workload outlives the update. The edge turns to the new ones at once, before they serve."""
+    """No workload outlives the update."""
     return bool(update.own) and not any(step.op in ("same", "update") for step in update.own)
 
 

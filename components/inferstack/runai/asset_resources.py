@@ -115,13 +115,12 @@ class RunaiDataSource(dynamic.Resource, module="inferstack", name="RunaiDataSour
     ) -> None:
         default_name = re.sub(r"[^a-z0-9]+", "-", f"{pulumi.get_stack()}-{name}".lower()).strip("-")
         props = data_source_inputs(target, default_name, needed_bytes)
-        keep = pulumi.ResourceOptions(
-            retain_on_delete=target.data_source.retain or target.data_source.existing
-        )
+        kept = target.data_source.retain or target.data_source.existing
+        keep = pulumi.ResourceOptions(retain_on_delete=kept)
         super().__init__(
             DataSourceProvider(),
             name,
-            {**common_inputs(name, target, client_secret), **props},
+            {**common_inputs(name, target, client_secret, outlives_state=kept), **props},
             hiding_secrets(pulumi.ResourceOptions.merge(keep, opts)),
         )
 

@@ -1,13 +1,16 @@
 """Data sources and credentials, which Run:ai calls assets."""
 
+import re
 from dataclasses import dataclass
 
 from inferstack.errors import Failure
 from inferstack.runai.api import Rejected, polls
+from inferstack.runai.marks import require_ours
 from inferstack.runai.project import Project
 from inferstack.runai.values import Json
 from inferstack.spec.base import did_you_mean
 
+_MARK = r"Managed by inferstack \((.+)\)"
 _SETTLE_SECONDS = 300
 _NARROWEST_FIRST = ("project", "department", "cluster", "tenant", "system")
 
@@ -58,11 +61,11 @@ class Assets:
     def own(self, name: str, owner: str) -> Json | None:
         """The one of this name that `owner` made earlier. Somebody else's is a `Failure`."""
         found = self.named(name)
-        if found and found["meta"].get("description") != _description(owner):
-            raise Failure(
-                f"Project {self.project.name} has a {self.kind.noun} {name} that this stack did not make.\n"
-                "  Choose another name for the deployment or the data source, or use this as an existing one."
-            )
+        if found:
+            mark = re.fullmatch(_MARK, found["meta"].get("description") or "")
+            fix = "Choose another name for the deployment or the data source, or use this as an existing one."
+            what = f"Project {self.project.name} has a {self.kind.noun} {name}"
+            require_ours(mark[1] if mark else None, owner, what, fix)
         return found
 
     def create(self, name: str, scope: str, spec: Json, owner: str) -> Json:

@@ -16,6 +16,7 @@ from pulumi import dynamic
 from inferstack.errors import Failure
 from inferstack.kubernetes.manifests.names import digest
 from inferstack.resources.dynamic import has_unknowns, whole_numbers, without_traceback
+from inferstack.resources.owner import stack_owner
 from inferstack.resources.program import configured_secret
 from inferstack.runai.api import NoAnswer, Rejected
 from inferstack.runai.project import CLIENT_ID_VARIABLE, NotConfigured, Project, open_project, tenant_settings
@@ -59,15 +60,21 @@ def _secret_in_stack_file(stack: str) -> str | None:
         return None
 
 
-def common_inputs(name: str, target: RunaiTarget, client_secret: pulumi.Input[str] | None) -> Json:
-    """`owner` marks what this resource makes, so that it never takes over another's."""
+def common_inputs(
+    name: str, target: RunaiTarget, client_secret: pulumi.Input[str] | None, *, outlives_state: bool = False
+) -> Json:
+    """`owner` marks what this resource makes, so that it never takes over another's.
+
+    It is a digest of the names and, unless what it makes `outlives_state`, a dot and the state's id.
+    """
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     secret = configured_secret(_SECRET_KEY) if client_secret is None else pulumi.Output.secret(client_secret)
+    names = digest([stack, name])
     return {
         "tenant": tenant_settings(target),
         "clientSecret": secret,
         "stack": stack,
-        "owner": digest([stack, name]),
+        "owner": names if outlives_state else pulumi.Output.concat(names, ".", stack_owner()["id"]),
     }
 
 

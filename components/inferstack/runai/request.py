@@ -79,7 +79,9 @@ def download_spec(plan: DeploymentPlan, stack: str) -> Json:
     """The `spec` of the training workload that fetches the weights, but for what `with_assets` adds."""
     target = plan.target_as(RunaiTarget)
     cache = target.data_source.path
-    arguments = download_arguments(plan.model, cache, f"{stack}/{plan.identity}", plan.spec.extra_args)
+    # Projects may share a data source, and within one the name is this deployment's alone.
+    holder = f"{stack}/{plan.identity}@{target.project or ''}"
+    arguments = download_arguments(plan.model, cache, holder, plan.spec.extra_args)
     pod = _pod(plan, download_script(), arguments, download_settings(plan))
     return {
         **pod,

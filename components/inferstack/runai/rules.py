@@ -13,7 +13,6 @@ from inferstack.spec.scalars import GIB, quantity_bytes
 
 LONGEST_NAME = 40
 """The name becomes a LeaderWorkerSet's, whose pods and labels add to it."""
-_EDGE_ONLY = ("weight", "backup", "max_connections")
 
 
 def check(plan: StackPlan, target: str) -> Findings:
@@ -102,11 +101,8 @@ def _warnings(plan: DeploymentPlan, pool_size: int) -> Iterator[str]:
     target, given = plan.target_as(RunaiTarget), plan.spec.model_fields_set
     if target.authorization_type == "public" and target.expose_externally:
         yield "authorizationType is public: anyone who can reach the cluster can call it, with no key."
-    if pool_size > 1 or any(key in given for key in _EDGE_ONLY):
-        yield (
-            "It is served by Run:ai's gateway and not the edge, so it joins no pool, and weight, backup and "
-            "maxConnections do nothing."
-        )
+    if pool_size > 1:
+        yield "It is served by Run:ai's gateway and not the edge, so it joins no pool."
     if "drain_seconds" in given and plan.spec.drain_seconds > 30:
         yield "Run:ai's API cannot lengthen a pod's grace period, so draining ends after the cluster's 30 s."
     if plan.spec.resources.shared_memory:

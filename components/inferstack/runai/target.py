@@ -36,7 +36,7 @@ class _Project:
         target = plan.target_as(RunaiTarget)
         if uses_data_source(plan) and self._data_source is None:
             self._data_source = RunaiDataSource(
-                f"{self._name}-models",
+                f"{target.renamed_from or self._name}-models",
                 target=target,
                 needed_bytes=download_bytes(self._plans),
                 opts=opts,

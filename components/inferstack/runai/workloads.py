@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from inferstack.errors import Failure
 from inferstack.kubernetes.manifests.names import digest
 from inferstack.runai.api import polls
+from inferstack.runai.marks import require_ours
 from inferstack.runai.project import Project
 from inferstack.runai.values import Json
 
@@ -86,11 +87,9 @@ class Workloads:
         found = self.project.api.find(f"{self.path}/{overview['id']}")
         if overview["phase"] in _LEAVING or (found and found["desiredPhase"] == "Deleted"):
             return None
-        if not found or _labels(found.get("spec") or {}).get(_OWNER) != owner:
-            raise Failure(
-                f"Project {self.project.name} has a workload {overview['name']} that this stack did not make."
-                "\n  Delete it in Run:ai, or give the deployment another name."
-            )
+        mark = _labels((found or {}).get("spec") or {}).get(_OWNER)
+        what = f"Project {self.project.name} has a workload {overview['name']}"
+        require_ours(mark, owner, what, "Delete it in Run:ai, or give the deployment another name.")
         return found
 
     def submit(self, name: str, spec: Json, owner: str) -> str:

@@ -47,7 +47,7 @@ def claim_inputs(access, size=None, storage_class=None, mode="ReadWriteMany", **
         storage_class=storage_class,
         existing_claim=None if size else "models",
     ).claim
-    usual = {"retain": True, "minimumBytes": 0, "spansNodes": False}
+    usual = {"retain": True, "minimumBytes": 0, "spansNodes": False, "stack": "project/prod"}
     return {"access": access, "claim": "models", "manifest": manifest, **usual, **more}
 
 
@@ -69,6 +69,15 @@ def test_a_claim_is_used_again_never_shrunk_and_deleted_only_on_request(cluster,
     assert claims() == []
 
 
+def test_a_claim_that_another_project_retained_is_neither_used_nor_deleted(cluster, namespace, access):
+    provider, theirs = claim._Provider(), claim_inputs(access, "1Gi", retain=False, stack="other/prod")
+    provider.create(claim_inputs(access, "1Gi"))
+    with pytest.raises(Failure, match="holds the models of project/prod"):
+        provider.create(theirs)
+    provider.delete("", theirs)
+    assert "deletionTimestamp" not in cluster.kubectl.get("pvc", "models", "-n", namespace)["metadata"]
+
+
 def test_a_claim_that_will_not_do_is_refused(access):
     def refused(words, *arguments, **more):
         with pytest.raises(Failure, match=words):
@@ -86,7 +95,8 @@ def test_a_claim_that_will_not_do_is_refused(access):
 def guard_inputs(access, stack):
     wanted = namespace_object(Scope.of_stack(access["namespace"], stack), [LwsTarget(kind="lws", gpu="none")])
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "name": "pool-pods"}
-    return {"access": access, "namespaceObject": wanted, "requires": [], "exclusive": [account]}
+    names = {"owner": {"id": stack, "name": f"stack {stack}"}, "target": "pool", "targets": ["pool"]}
+    return {"access": access, "namespaceObject": wanted, "requires": [], "exclusive": [account], **names}
 
 
 def test_a_missing_namespace_is_made_and_another_stacks_objects_are_left_alone(bare_cluster):
@@ -108,7 +118,8 @@ def test_a_tenant_with_one_namespace_and_a_credential_plugin_gets_by(cluster, na
         return cluster.kubectl("-n", namespace, *arguments)
 
     kubectl("create", "serviceaccount", "tenant")
-    kubectl("create", "role", "tenant", "--verb=*", "--resource=pods,pods/portforward,serviceaccounts,pvc")
+    resources = "pods,pods/portforward,serviceaccounts,pvc,configmaps"
+    kubectl("create", "role", "tenant", "--verb=*", f"--resource={resources}")
     kubectl("create", "rolebinding", "tenant", "--role=tenant", f"--serviceaccount={namespace}:tenant")
     version, token = "client.authentication.k8s.io/v1", kubectl("create", "token", "tenant").strip()
     credential = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})

@@ -1,7 +1,7 @@
-"""A recorded state of each example stack, with the settings that made it, previews with no change.
+"""A recorded state of each example stack, with the settings that made it, previews with no disruption.
 
-That pins every type token and child name in them, and every input, so a failure here is an upgrade
-that would replace or restart something of a user's.
+That pins every type token and child name in them, and every input of a key, a certificate or an engine's
+workload, so a failure here is an upgrade that would replace or restart something of a user's.
 """
 
 import json
@@ -12,6 +12,11 @@ import pytest
 from tests.integration.upgrade.examples import EXAMPLES, offline_project, recorded, recorded_scripts
 from tests.testbed.releases import A_COMMENT_IN_THE_RANK_SCRIPT, SABOTAGES, later_release
 from tests.testbed.runai.tenant import CLIENT_SECRET
+
+_MUST_NOT_CHANGE = (
+    *(":GeneratedSecret", ":Certificate", ":Service", ":ServiceAccount", ":kubernetes"),
+    *(":LeaderWorkerSet", ":InferenceService", ":ServingRuntime"),
+)
 
 
 def restored(folder, stack):
@@ -26,16 +31,29 @@ def restored(folder, stack):
     return project
 
 
+def disruptions(project):
+    """A download runs again and fetches nothing, and the edge reloads with no loss."""
+    steps = json.loads(project.preview("--json", policy=False).stdout)["steps"]
+    found = [(step["op"], *step["urn"].split("::")[2:]) for step in steps]
+    return [
+        (op, name)
+        for op, kind, name in found
+        if op == "delete"
+        or (op == "replace" and not kind.endswith(":Job"))
+        or (op == "update" and kind.endswith(_MUST_NOT_CHANGE))
+    ]
+
+
 @pytest.mark.parametrize("stack", EXAMPLES)
-def test_it_previews_with_no_change(stack, tmp_path):
-    assert restored(tmp_path, stack).changes(policy=False) == []
+def test_it_previews_with_no_disruption(stack, tmp_path):
+    assert disruptions(restored(tmp_path, stack)) == []
 
 
 def changes_with(edits, folder):
     project = restored(folder / "project", "prod")
     later = later_release(folder / "later", edits)
     project.env["PYTHONPATH"] += os.pathsep + later.env["PYTHONPATH"]
-    return project.changes(policy=False)
+    return disruptions(project)
 
 
 @pytest.mark.parametrize(

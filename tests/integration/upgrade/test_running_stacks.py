@@ -8,7 +8,7 @@ import pytest
 
 from tests.integration.upgrade import running
 from tests.testbed.load import steady_requests
-from tests.testbed.releases import RELEASED, TODAY
+from tests.testbed.releases import RELEASED, SABOTAGES, TODAY, later_release
 
 thorough = pytest.mark.thorough
 TARGETS = [
@@ -108,5 +108,20 @@ def test_without_a_lock_the_preview_shows_every_restart_and_outage(target, relea
 def test_an_example_program_of_the_release_runs_unchanged(program, release, tmp_path, request):
     with program(tmp_path, release, request) as stack:
         deploy(stack)
+        if program is running.kubernetes_program:
+            # The changelog's step for a claim of one's own. Without it, the pods restart once.
+            stack.project.target["cache"]["changeGroup"] = True
         assert upgrade(stack, TODAY) == NOTHING
+        destroy(stack)
+
+
+@thorough
+@pytest.mark.parametrize("sabotage", SABOTAGES)
+def test_a_sabotage_fails_the_upgrade(sabotage, release, tmp_path, request):
+    sabotaged = later_release(tmp_path / "later", SABOTAGES[sabotage])
+    with running.lws(tmp_path, release, request) as stack:
+        stack.lock()
+        deploy(stack)
+        with pytest.raises(AssertionError, match="^assert "):  # and not a command that failed
+            assert upgrade(stack, sabotaged) == NOTHING
         destroy(stack)

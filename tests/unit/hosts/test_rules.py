@@ -54,7 +54,11 @@ def test_a_host_key_is_taken_from_any_of_its_usual_lines(line):
         (SPLIT, {"hosts": ["localhost", "10.0.0.1"]}, "hosts.0.privateAddress: is required"),
         ({"chat": {"onHosts": ["10.0.0.3"]}}, {}, "onHosts: 10.0.0.3 is not one of its target's hosts"),
         ({"chat": {"onHosts": ["10.0.0.1"], "replicas": 5}}, {}, "set replicas to 4"),
-        ({"chat": {"image": "vllm/vllm-openai:v0.35.0"}}, {}, "hosts run no containers"),
+        (
+            {"chat": {"image": "vllm/vllm-openai:v0.35.0"}},
+            {},
+            "image: is not supported on a target of kind hosts",
+        ),
         ({"chat": {"launcher": "ray"}}, {"gpu": "none", "gpusPerNode": None}, "ray needs GPUs"),
         ({"chat": {"engine": "ollama", "servedName": "my model"}}, {}, "is not a name that Ollama can give"),
     ],

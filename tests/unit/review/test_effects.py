@@ -76,11 +76,12 @@ def test_a_rename_that_keeps_its_names_does_nothing(kind):
     assert effects(planned(kind, {"chat": CHAT}), planned(kind, renamed)) == []
 
 
-def test_a_pool_covers_for_a_member_but_a_newcomer_does_not():
+def test_a_pool_covers_for_a_member_and_so_does_a_newcomer_that_starts_beside_it():
     spare = {"spare": {**CHAT, "servedName": "chat"}}
     deleted = "Deletes: chat on pool, with its 1 replica and 1 GPU."
     assert effects(planned("lws", {"chat": CHAT, **spare}), planned("lws", spare)) == [deleted]
-    assert effects(planned("lws", {"chat": CHAT}), planned("lws", spare))[:2] == [DOWN, deleted]
+    assert effects(planned("lws", {"chat": CHAT}), planned("lws", spare))[0] == deleted
+    assert effects(planned("hosts", {"chat": CHAT}), planned("hosts", spare))[:2] == [DOWN, deleted]
 
 
 def test_a_new_served_name_ends_the_old_one():

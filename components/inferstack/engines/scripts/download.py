@@ -99,6 +99,10 @@ def _hold(root: Path, holder: str, folder: str, complete: bool) -> None:
     with _locked(root, "holders"):
         path = root / _BOOKS / "holders.json"
         holders = _read(path)
+        # A holder is NAME@PLACE. An entry with no place is its own if that wants what it does.
+        placeless = holder.rpartition("@")[0]
+        if holders.get(placeless, {}).get("wanted") in (folder, os.environ.get(SERVED, "")):
+            holders.setdefault(holder, holders.pop(placeless))
         others = [other for other in holders.get(holder, {}).get("complete", []) if other != folder]
         # After an update that failed, the latest download is not the one that serves.
         held = sorted(others, key=lambda other: other != os.environ.get(SERVED))[:1]
@@ -136,7 +140,7 @@ def _missing(folder: Path, sizes: dict[str, int | None]) -> list[str]:
     return [name for name in sizes if not whole(name)]
 
 
-def _is_complete(folder: Path, also: list[str]) -> bool:
+def is_complete(folder: Path, also: list[str]) -> bool:
     record = _read(folder / _RECORD)
     return bool(
         record.get("complete") and {*also} <= {*record["also"]} and not _missing(folder, record["sizes"])
@@ -160,10 +164,13 @@ def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) 
     name = relative_folder(model, revision)
     folder = root / name
     # A branch may have moved since an interrupted run, and two commits must not be mixed.
-    revision = _read(folder / _RECORD).get("commit", revision)
+    earlier = _read(folder / _RECORD)
+    revision = earlier.get("commit", revision)
     info = hub.HfApi().model_info(model, revision=revision, files_metadata=True, timeout=60)
     commit = info.sha or revision
-    listed = {file.rfilename: file.size for file in info.siblings or []}
+    # A mirror may list no sizes. Those of an earlier download then show which files are damaged.
+    known = earlier.get("sizes", {})
+    listed = {file.rfilename: file.size or known.get(file.rfilename) for file in info.siblings or []}
     sizes = {file: listed[file] for file in files_to_load(listed, also)}
     # Anyone may list a gated model. Nothing is removed until a file is known to be within reach.
     hub.get_hf_file_metadata(hub.hf_hub_url(model, next(iter(sizes)), revision=commit), timeout=60)
@@ -194,7 +201,7 @@ def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) 
     short = _missing(folder, sizes)
     if short:
         raise DownloadError(f"{short[0]} did not arrive whole.", TRANSIENT)
-    found = {file: (folder / file).stat().st_size for file in sizes}  # a mirror may list no sizes
+    found = {file: (folder / file).stat().st_size for file in sizes}
     _write(folder / _RECORD, {**record, "sizes": found, "complete": True})
 
 
@@ -202,13 +209,13 @@ def download(model: str, revision: str, root: Path, holder: str, also: list[str]
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or not revision.strip("."):
         raise DownloadError("that is not a Hub id with a revision.")
     name = relative_folder(model, revision)
-    if _is_complete(root / name, also):
+    if is_complete(root / name, also):
         print(f"{model} at {revision} is in the cache already.")
         with contextlib.suppress(OSError):  # a read-only cache serves just as well
             _hold(root, holder, name, complete=True)
         return root / name
     with _locked(root, name):
-        if not _is_complete(root / name, also):
+        if not is_complete(root / name, also):
             _fetch(model, revision, root, holder, also)
         _hold(root, holder, name, complete=True)
     return root / name

@@ -32,6 +32,8 @@ SILENT_PEER_SECONDS = 60
 EDGE_NOTICE_SECONDS = 3
 RAY_OBJECT_STORE_BYTES = 512 * 2**20  # vLLM hardly uses it, and it shares /dev/shm with NCCL
 SIOCGIFADDR = 0x8915
+OWNER_HEADER = "X-Inferstack-Owner"
+"""On a check: whose rank is meant. Another stack's rank, on a port that ours has lost, then fails it."""
 
 
 class Lost(Exception):
@@ -51,6 +53,15 @@ def setting(name: str, default: str | None = None) -> str:
 
 def say(message: str) -> None:
     print(f"inferstack: {message}", flush=True)
+
+
+def is_meant(owners: str | None) -> bool:
+    """The mark is read each time, because a stack can be taken over while it runs."""
+    try:
+        with open(setting("OWNER_FILE", "")) as mark:
+            return not owners or json.load(mark)["id"] in owners
+    except OSError:
+        return True
 
 
 def family(address: str) -> socket.AddressFamily:
@@ -204,6 +215,8 @@ class Node:
             self.follow()
 
     def lead(self) -> None:
+        if Vllm(self.bind).call("/", timeout=2)[0]:
+            raise Lost(f"another program answers on port {setting('API_PORT')}")
         workers = self.gather() if self.nodes > 1 else {}
         self.peers = list(workers.values())
         if self.ray:
@@ -389,7 +402,7 @@ class Node:
             timeout = 10
 
             def do_GET(self) -> None:
-                ready = node.ready and not node.stopping
+                ready = node.ready and not node.stopping and is_meant(self.headers[OWNER_HEADER])
                 generated = node.leads or any("serving" in peer.said for peer in node.peers)
                 healthy = {"/live": True, "/ready": ready, "/serving": ready and generated}.get(self.path)
                 self.send_response(404 if healthy is None else 200 if healthy else 503)

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import importlib.util
+import socket
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from inferstack.engines.scripts.download import TRANSIENT
 from inferstack.errors import Failure
+from inferstack.hosts.agent.service import home
 from inferstack.toolchain import uv
 from inferstack.toolchain.cache import build_once, cache_dir, short_digest
 from inferstack.toolchain.ollama import ensure_ollama
-from inferstack.toolchain.programs import run
+from inferstack.toolchain.programs import ProgramFailed, run
 from inferstack.toolchain.vllm import ensure_cpu_vllm, ensure_vllm
 
 ENGINE_SCRIPTS = Path(__file__).parents[2] / "engines" / "scripts"
 
 SUPERVISOR = "supervisor==4.3.0"
 HUB_CLIENT = "huggingface-hub==0.36.2"  # the last that runs on Python 3.9
+_PAUSES_SECONDS = (2, 10, 30)
 
 
 def python_with(module: str, requirement: str, index_url: str | None) -> str:
@@ -41,7 +46,12 @@ def supervisor_python(description: dict[str, Any]) -> str:
 def engine_program(description: dict[str, Any]) -> Path:
     wanted, gpu = description["install"], description["gpuPool"] is not None
     if wanted["engine"] == "ollama":
-        return ensure_ollama(wanted["version"], gpu=gpu, any_installed=wanted["anyInstalled"])
+        return ensure_ollama(
+            wanted["version"],
+            gpu=gpu,
+            any_installed=wanted["anyInstalled"],
+            imports=description["model"]["kind"] != "ollama",
+        )
     if wanted["environment"]:
         prefix = Path(wanted["environment"]).expanduser()
     elif gpu or wanted["wheelUrl"]:
@@ -78,16 +88,24 @@ def fetch_weights(
     cache = model_cache(model)
     served = sorted(str(Path(path).relative_to(cache)) for path in in_use if cache in Path(path).parents)
     env["INFERSTACK_SERVED"] = served[0] if served else None
-    location, revision, *options = model["download"]
+    location, revision, holder, *options = model["download"]
+    # Two stacks of one name may share a cache, but never a host's folder.
+    place = short_digest(socket.gethostname(), str(home()))
     command = [
         python,
         str(ENGINE_SCRIPTS / "download.py"),
         location,
         revision,
         str(cache),
+        f"{holder}@{place}",
         *options,
     ]
-    try:
-        run(command, env={name: value for name, value in env.items() if value})
-    except Failure as error:
-        raise Failure(str(error).splitlines()[-1].replace("inferstack: ", "")) from None
+    for pause in (*_PAUSES_SECONDS, None):
+        try:
+            run(command, env={name: value for name, value in env.items() if value})
+        except ProgramFailed as error:
+            if error.status != TRANSIENT or pause is None:
+                raise Failure(str(error).splitlines()[-1].replace("inferstack: ", "")) from None
+            time.sleep(pause)
+        else:
+            return

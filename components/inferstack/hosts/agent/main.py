@@ -13,6 +13,7 @@ from inferstack.hosts.agent import FAILED, preflight, status, unit
 
 _VERBS: dict[str, Callable[[unit.Unit, dict[str, Any]], object]] = {
     "check": preflight.check,
+    "take-over": unit.Unit.take_over,
     "apply": unit.Unit.apply,
     "start": unit.Unit.start,
     "stop": unit.Unit.stop,
@@ -24,8 +25,10 @@ _VERBS: dict[str, Callable[[unit.Unit, dict[str, Any]], object]] = {
 def main(verb: str, description_text: str, request: dict[str, Any]) -> int:
     description = json.loads(description_text)
     os.umask(0o022)
+    if "home" in request:
+        os.environ["INFERSTACK_HOME"] = request["home"]
     try:
-        answer = _VERBS[verb](unit.Unit(description), request)
+        answer = _VERBS[verb](unit.Unit(description, request), request)
     except (Failure, OSError) as error:
         print(f"{FAILED} on {description['host']}: {error}", file=sys.stderr)
         return 1

@@ -12,8 +12,11 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
+from inferstack.hosts.agent.mark import HOW_TO_COEXIST
+from inferstack.hosts.agent.ollama_store import bytes_to_import, import_level
 from inferstack.hosts.agent.service import all_services, home, port_problem
 from inferstack.hosts.agent.unit import AgentRequest, Unit, resolved_address
+from inferstack.ownership import how_to_take_over
 from inferstack.toolchain.cache import cache_dir
 from inferstack.toolchain.programs import run
 
@@ -25,13 +28,14 @@ _SERVICE_BYTES = 128 * 2**20
 _CUDA_ENGINE_BYTES = 12 * _GIB
 _OLDEST_DRIVER_BY_CUDA = {11: 450, 12: 525, 13: 580}
 _MEMORY_TOLERANCE = 0.97
+_SMALLEST_QUANTIZED_SHARE = 0.25
 
 
 def check(unit: Unit, request: AgentRequest) -> dict[str, Any]:
-    findings = [*_ports(unit), *_disk(unit), *_peers(request.get("peers", []))]
+    findings = [*_owner(unit, request), *_ports(unit), *_disk(unit), *_peers(request.get("peers", []))]
     facts = {}
     if unit.ranks:
-        findings += [*_gpus(unit), *_paths(unit)]
+        findings += [*_gpus(unit), *_memory(unit), *_paths(unit)]
         facts = {
             "address": resolved_address(unit.description["address"]),
             "weights": str(install.weights_path(unit.description["model"])),
@@ -46,18 +50,27 @@ def check(unit: Unit, request: AgentRequest) -> dict[str, Any]:
     return {"findings": findings, **facts}
 
 
+def _owner(unit: Unit, request: AgentRequest) -> Iterator[HostCheck]:
+    """`doctor` reads no state, and so names no owner."""
+    rival = "owner" in request and unit.mark.rival(request["takeOver"])
+    if rival:
+        fix = f"{HOW_TO_COEXIST} {how_to_take_over(rival)}"
+        yield "owner", False, f"{unit.mark.folder} belongs to {rival['name']}", fix
+
+
 def _ports(unit: Unit) -> Iterator[HostCheck]:
-    holders = {port: each for each in all_services() if each.active for _, port in each.active["listens"]}
+    """Another stack keeps its ports while it is down, because it will want them back."""
+    started = [(port, each) for each in all_services() if each.active for _, port in each.active["listens"]]
     taken = []
     for wanted in (*unit.ranks.values(), *unit.proxies.values()):
         for address, port in wanted["listens"]:
-            holder = holders.get(port)
-            if holder and holder.folder.parent == unit.folder:
+            holders = [each for held, each in started if held == port]
+            if any(each.folder.parent == unit.folder for each in holders):
                 continue
-            if holder and holder.running:
-                taken.append(f"port {port} is in use by {holder.name}")
-            else:
-                taken.append(port_problem(address, port) or "")
+            others = [each for each in holders if each.running or each.folder.parents[1] != unit.mark.folder]
+            taken.append(
+                f"port {port} is in use by {others[0].name}" if others else port_problem(address, port)
+            )
     setting = "edge.port" if unit.description["role"] == "edge" else "the target's basePort"
     found = "; ".join(filter(None, taken))
     yield "ports", not found, found or "its ports are free", f"Stop what holds it, or change {setting}."
@@ -67,12 +80,13 @@ def _disk(unit: Unit) -> Iterator[HostCheck]:
     needs = [(home(), _SERVICE_BYTES)]
     if unit.ranks:
         model, wanted = unit.description["model"], unit.description["install"]
-        cache = install.model_cache(model)
-        present = install.weights_path(model) if model["kind"] == "hub" else cache / "ollama"
-        have = sum(path.stat().st_size for path in present.rglob("*") if path.is_file())
-        copies = 2 if model["kind"] == "hub" and "ollama" in model and not have else 1
-        if model["kind"] != "folder":
-            needs.append((cache, max(0, (model["bytes"] or 0) * copies - have)))
+        needed = bytes_to_import(model) if "ollama" in model else 0
+        if model["kind"] == "hub":
+            have = sum(
+                each.stat().st_size for each in install.weights_path(model).rglob("*") if each.is_file()
+            )
+            needed += max(0, (model["bytes"] or 0) - have)
+        needs += [(install.model_cache(model), needed)] * bool(needed)
         installed = wanted.get("environment") or any(
             cache_dir().glob(f"tools/{wanted['engine']}-*/.complete")
         )
@@ -87,6 +101,21 @@ def _disk(unit: Unit) -> Iterator[HostCheck]:
         free = shutil.disk_usage(folder).free
         found = f"the disk at {folder} has {free / _GIB:.2f} GiB free, and {size / _GIB:.2f} GiB are needed"
         yield "disk", free >= size, found, "Free some space, or set the target's modelDirectory."
+
+
+def _memory(unit: Unit) -> Iterator[HostCheck]:
+    """Only the weights are counted, so what this refuses is sure not to fit."""
+    description, model = unit.description, unit.description["model"]
+    if description["gpuPool"] or not model["bytes"]:
+        return
+    share = _SMALLEST_QUANTIZED_SHARE if "ollama" in model and import_level(model) else 1
+    needed = model["bytes"] * share * len(unit.ranks) / description["nodes"]
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    found = (
+        f"it has {total / _GIB:.1f} GiB, and the weights of {description['deployment']}'s replicas on it "
+        f"take {needed / _GIB:.1f} GiB"
+    )
+    yield "memory", total >= needed, found, "Lower replicas, or use a smaller model or more hosts."
 
 
 def _paths(unit: Unit) -> Iterator[HostCheck]:

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from inferstack.engines.scripts.rank import OWNER_HEADER
 from inferstack.errors import Failure
 from inferstack.hosts.agent import boot
 from inferstack.hosts.agent.loopback import call
@@ -23,6 +24,8 @@ from inferstack.hosts.scripts import run_service
 from inferstack.toolchain.cache import short_digest, write_file
 from inferstack.toolchain.programs import run
 
+MARK_FILE = "owner.json"
+"""In a stack's folder."""
 _SUPERVISOR_MARKER = "INFERSTACK_SUPERVISOR"
 _INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "USER")
 _LOG_TAIL_BYTES = 512 * 1024
@@ -76,7 +79,9 @@ class Service:
     def ready(self) -> bool:
         """Of a rank: whether it is in service."""
         port = (self.active or {}).get("env", {}).get("INFERSTACK_HEALTH_PORT")
-        return bool(port) and call(int(port), "/ready")[0] == 200
+        owner = read_json(self.folder.parents[1] / MARK_FILE)
+        headers = {OWNER_HEADER: owner["id"]} if owner else {}
+        return bool(port) and self.running and call(int(port), "/ready", headers=headers)[0] == 200
 
     def stage(
         self, settings: dict[str, Any], files: Mapping[str, str], how: dict[str, Any], scripts: list[Path]
@@ -94,7 +99,14 @@ class Service:
             write_file(staged / name, text)
         if settings.get("check"):
             run(settings["check"], cwd=staged)
+        # The scripts need no package, and an environment in a checkout can move or be deleted.
+        python = shlex.quote(os.path.realpath(service["python"]))
+        write_file(self.folder / "python", f'#!/bin/sh\nexec {python} "$@"\n', 0o700)
         write_file(staged / "service.json", json.dumps(service))
+
+    def outdate(self) -> None:
+        """The next rollout restarts it."""
+        write_file(self.folder / "active" / "service.json", json.dumps({**self.active, "revision": ""}))
 
     def start(self, extra_env: Mapping[str, str]) -> None:
         """Run what is staged. A running proxy reloads; anything else must have been stopped."""
@@ -209,8 +221,6 @@ class Service:
 
     def _supervisor_config(self, service: dict[str, Any]) -> str:
         # Paths are relative, because supervisord reads `;` and `%` in them as its own syntax.
-        python = self.folder / "python"
-        write_file(python, f'#!/bin/sh\nexec {shlex.quote(service["python"])} "$@"\n', 0o700)
         return f"""\
 [supervisord]
 nodaemon=true

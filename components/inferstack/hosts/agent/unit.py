@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
@@ -13,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from inferstack.engines.scripts.download import is_complete
 from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
-from inferstack.hosts.agent.ollama_store import ensure_store
+from inferstack.hosts.agent.mark import Mark
+from inferstack.hosts.agent.ollama_store import ensure_store, is_verified
 from inferstack.hosts.agent.rank_inputs import rank_inputs
 from inferstack.hosts.agent.service import Service, all_services, home, read_json
 from inferstack.toolchain.cache import write_file
@@ -27,12 +28,13 @@ _STORE = "torch_store.py"
 
 
 class Unit:
-    def __init__(self, description: dict[str, Any]) -> None:
+    def __init__(self, description: dict[str, Any], request: AgentRequest) -> None:
         self.description = description
         self.folder = home() / str(description["stack"]) / str(description["unit"])
         self.ranks = {rank["service"]: rank for rank in description["ranks"]}
         self.proxies = {proxy["service"]: proxy for proxy in description["proxies"]}
-        self.owner = [description["target"], description["host"]]
+        self.place = [description["target"], description["host"]]
+        self.mark = Mark(self.folder.parent, request.get("owner"))
 
     def service(self, name: str) -> Service:
         return Service(self.folder / name)
@@ -41,20 +43,33 @@ class Unit:
         staged = [self.service(name).staged for name in (*self.ranks, *self.proxies)]
         # A cache that was cleared, or a checkout that was moved, leaves programs missing.
         whole = all(each and all(map(os.path.exists, [each["python"], *each["needs"]])) for each in staged)
-        return whole and read_json(self.folder / "applied.json") == self._record(request)
+        recorded = read_json(self.folder / "applied.json") == self._record(request)
+        return whole and recorded and self.mark.is_ours and self._weights_are_whole()
+
+    def take_over(self, request: AgentRequest) -> None:
+        with self.mark.held(request["takeOver"]):
+            pass
 
     def apply(self, request: AgentRequest) -> None:
         """Install, download and stage. Nothing that stays is restarted: that is for `start`, in turn."""
+        self.mark.require_no_rival()
         description, files = self.description, request["files"]
         how = {"python": install.supervisor_python(description), "startAtBoot": description["startAtBoot"]}
         how["stopSeconds"] = description["stopSeconds"]
         haproxy = str(ensure_haproxy()) if self.proxies else ""
         installed = self._install_engine(request) if self.ranks else None
-        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self.mark.held():
+            self._stage(files, how, haproxy, installed)
+        self._remove(each for each in self._present() if each.folder.name not in {*self.ranks, *self.proxies})
+        write_file(self.folder / "applied.json", json.dumps(self._record(request)))
+
+    def _stage(
+        self, files: dict[str, Any], how: dict[str, Any], haproxy: str, installed: tuple[Path, Path] | None
+    ) -> None:
         for name, rank in self.ranks.items():
             assert installed
             _stage_rank(
-                self.service(name), rank_inputs(description, rank), *installed, files.get(name, {}), how
+                self.service(name), rank_inputs(self.description, rank), *installed, files.get(name, {}), how
             )
         for name, proxy in self.proxies.items():
             settings = {
@@ -64,32 +79,46 @@ class Unit:
                 "listens": proxy["listens"],
             }
             self.service(name).stage(settings, files[name], {**how, "needs": [haproxy]}, [])
-        self._remove(each for each in self._present() if each.folder.name not in {*self.ranks, *self.proxies})
-        write_file(self.folder / "applied.json", json.dumps(self._record(request)))
 
     def start(self, request: AgentRequest) -> None:
+        self._require_ours(request)
         pool = self.description.get("gpuPool")
         for name in request["services"]:
-            service, visible = self.service(name), {}
+            service, env = self.service(name), {}
             if name in self.ranks:
                 preferred, indices = self.ranks[name]["gpus"], pool["indices"] if pool else []
                 chosen = gpus.claim(service, preferred, indices, request.get("wanted", ()))
                 variable = "HIP_VISIBLE_DEVICES" if pool and not pool["nvidia"] else "CUDA_VISIBLE_DEVICES"
-                visible = {variable: ",".join(map(str, chosen)) or "-1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-            service.start(visible)
+                env = {variable: ",".join(map(str, chosen)) or "-1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+                env["INFERSTACK_OWNER_FILE"] = str(self.mark.file)
+            service.start(env)
 
     def stop(self, request: AgentRequest) -> None:
+        self._require_ours(request)
         _together(Service.stop, map(self.service, request["services"]))
 
     def remove(self, _request: AgentRequest) -> None:
         record = read_json(self.folder / "applied.json")
         # Under a new address or target name, this unit has been taken over just before the old one's delete.
-        if record and record["owner"] != self.owner:
+        if record and record["owner"] != self.place:
             return
+        if record and record.get("state") not in (None, self.mark.owner["id"]):
+            return  # another state has taken it over
         self._remove(self._present())
         shutil.rmtree(self.folder, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self.folder.parent.rmdir()
+        self.mark.release_if_empty()
+
+    def _require_ours(self, request: AgentRequest) -> None:
+        """`inferstack restart` reads no state, and so names no owner."""
+        if "owner" in request and not self.mark.is_ours:
+            raise Failure(f"{self.mark.folder} has just been taken by {self.mark.holder['name']}.")
+
+    def _weights_are_whole(self) -> bool:
+        if not self.ranks:
+            return True
+        model = self.description["model"]
+        fetched = model["kind"] != "hub" or is_complete(install.weights_path(model), [])
+        return fetched and ("ollama" not in model or is_verified(model))
 
     def _present(self) -> list[Service]:
         return [each for each in all_services() if each.folder.parent == self.folder]
@@ -102,7 +131,8 @@ class Unit:
 
     def _record(self, request: AgentRequest) -> dict[str, Any]:
         text = json.dumps([self.description, request["files"]], sort_keys=True)
-        return {"owner": self.owner, "digest": hashlib.sha256(text.encode()).hexdigest()}
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        return {"owner": self.place, "state": self.mark.owner["id"], "digest": digest}
 
     def _install_engine(self, request: AgentRequest) -> tuple[Path, Path]:
         """The engine's program, and the folder from which it loads the model."""

@@ -11,13 +11,14 @@ from inferstack.operations import Check
 
 _QUESTIONS_AT_ONCE = 4
 _MANAGE = ("get", "create", "patch", "delete")
-# To watch a rollout, explain a failure and ask for a token.
+# To watch a rollout, explain a failure, ask for a token and see who owns a name.
 _OBSERVE = (
     ("list", "", "pods"),
     ("watch", "", "pods"),
     ("get", "", "pods/log"),
     ("get", "", "pods/portforward"),
     ("list", "", "events"),
+    ("list", "", "configmaps"),
 )
 
 

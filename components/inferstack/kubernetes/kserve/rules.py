@@ -49,13 +49,6 @@ def service_problems(plan: DeploymentPlan) -> Iterator[Problem]:
         )
     elif plan.topology.nodes > 1:
         yield from _multi_node_problems(plan, release)
-    lws_only = {
-        "autoscaling": plan.spec.autoscaling,
-        "kubernetes.queue": options.queue,
-        "kubernetes.topologyKey": options.topology_key,
-    }
-    for key in filter(lws_only.get, lws_only):
-        yield Problem(f"{plan.path}.{key}", "needs a LeaderWorkerSet.", f"Remove it, or {_USE_LWS}")
     for key, variables in (("env", plan.spec.env), ("kubernetes.envFromSecrets", options.env_from_secrets)):
         for name in variables:
             path = f"{plan.path}.{key}.{name}"

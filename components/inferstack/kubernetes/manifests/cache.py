@@ -93,7 +93,13 @@ def cache_objects(
     claim_name = name if existing_claim is None else existing_claim
     jobs = {
         plan.identity: _download_job(
-            scope, plan, claim_name=claim_name, identity=identity, token=token, settings=settings
+            scope,
+            plan,
+            claim_name=claim_name,
+            identity=identity,
+            token=token,
+            settings=settings,
+            own_claim=existing_claim is None,
         )
         for plan in downloads
     }
@@ -119,10 +125,10 @@ def default_size(plans: Iterable[DeploymentPlan]) -> str:
     return f"{max(1, math.ceil(gib / _SIZE_STEP_GIB)) * _SIZE_STEP_GIB}Gi"
 
 
-def weights_of(plan: DeploymentPlan, cache_claim: Leaf | None) -> Weights:
+def weights_of(plan: DeploymentPlan, cache_claim: Leaf | None, may_change_group: bool = False) -> Weights:
     """Where a pod finds the model, whatever its source."""
     if plan.model.kind == "hub":
-        return Weights(cache_claim, weights_folder(plan.model, MODELS))
+        return Weights(cache_claim, weights_folder(plan.model, MODELS), may_change_group)
     if plan.model.kind == "pvc":
         name, _, path = plan.model.location.partition("/")
         return Weights(name, f"{MODELS}/{path}".rstrip("/"))
@@ -152,9 +158,12 @@ def _download_job(
     identity: PodIdentity,
     token: TokenReference | None,
     settings: Cache,
+    own_claim: bool,
 ) -> Manifest:
     """It takes no GPU."""
+    # Two namespaces may have claims on one volume. Within one, the name is this deployment's alone.
     holder = f"{scope.labels.get(STACK, '')}/{plan.identity}"
+    holder += f"@{scope.namespace}" if isinstance(scope.namespace, str) else ""
     # The image asks for every GPU of its node, and a fast client would fill the pod's own disk.
     quiet = {"NVIDIA_VISIBLE_DEVICES": "void", "HF_XET_CHUNK_CACHE_SIZE_BYTES": "0"}
     variables = environment({**download_settings(plan), **HOME_ENV, **quiet, **settings.download_env})
@@ -183,7 +192,7 @@ def _download_job(
         together = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
         placement["affinity"] = placement.get("affinity", {}) | together
     pod = {
-        **identity.pod_fields(),
+        **identity.pod_fields(owns_volumes=own_claim or settings.change_group),
         **(placement if beside_engine else present(tolerations=placement.get("tolerations"))),
         "restartPolicy": "Never",
         "containers": [container],

@@ -1,9 +1,10 @@
 """HAProxy in the cluster, and the ways in to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from inferstack.edge.addresses import host_and_port
 from inferstack.edge.values import Site
+from inferstack.errors import Problem
 from inferstack.kubernetes.manifests.names import REVISION, Leaf, Manifest, Scope, edge_selector, present
 from inferstack.kubernetes.manifests.network import allow, disruption_budget, network_policy, service_host
 from inferstack.kubernetes.manifests.overrides import overridden
@@ -11,8 +12,9 @@ from inferstack.kubernetes.manifests.security import PodIdentity, container_secu
 from inferstack.spec.edge import Edge
 
 ROUTE_APIS = {"HTTPRoute": "gateway.networking.k8s.io/v1", "Route": "route.openshift.io/v1"}
+CONFIG_MAP_BYTES = 2**20
 _FOLDER = "/etc/inferstack"
-_ENDPOINT_LAG_SECONDS = 5
+ENDPOINT_LAG_SECONDS = 5
 _DRAIN_SECONDS = 600
 
 
@@ -33,6 +35,20 @@ def edge_url(edge: Edge, host: str, tls: bool) -> str:
         return f"{'https' if tls else 'http'}://{host_and_port(host, edge.port)}"
     passed_through = tls and exposure.expose == "Route"
     return f"{'https' if exposure.https or passed_through else 'http'}://{host}"
+
+
+def size_problems(files: Mapping[str, str]) -> Iterator[Problem]:
+    size = sum(len(name) + len(text.encode()) for name, text in files.items())
+    if size > CONFIG_MAP_BYTES:
+        yield too_large(f"{size / 2**20:.1f} MiB")
+
+
+def too_large(size: str) -> Problem:
+    return Problem(
+        "edge",
+        f"has a configuration of {size}, and a ConfigMap holds 1 MiB. It grows with keys x models.",
+        "Use fewer of either, or split the deployments over several stacks.",
+    )
 
 
 def edge_objects(
@@ -76,7 +92,7 @@ def _pod(scope: Scope, name: str, edge: Edge, identity: PodIdentity, revision: L
         items = [{"key": key, "path": key} for key in ("tls.crt", "tls.key")]
         sources.append({"secret": {"name": edge.tls.secret_name, "items": items}})
     # New connections keep coming for a moment. After that, SIGUSR1 lets running streams finish.
-    drain = f"sleep {_ENDPOINT_LAG_SECONDS}; kill -USR1 1; sleep {_DRAIN_SECONDS}"
+    drain = f"sleep {ENDPOINT_LAG_SECONDS}; kill -USR1 1; sleep {_DRAIN_SECONDS}"
     ready = {"httpGet": {"path": "/ready", "port": "metrics"}, "timeoutSeconds": 3}
     container = {
         "name": "haproxy",

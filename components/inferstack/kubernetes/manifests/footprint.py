@@ -46,12 +46,17 @@ class Footprint:
         return target
 
     @property
+    def base_name(self) -> str:
+        """What its objects are named after. It survives a rename."""
+        return self.target.renamed_from or self.name
+
+    @property
     def namespace(self) -> str:
         return namespace_of(self.target, self.stack)
 
     @property
     def scope(self) -> Scope:
-        return Scope.of_stack(self.namespace, self.stack, self.name)
+        return Scope.of_stack(self.namespace, self.stack, self.base_name)
 
     @property
     def deployments(self) -> list[DeploymentPlan]:
@@ -63,7 +68,7 @@ class Footprint:
 
     @property
     def account_name(self) -> str:
-        return object_name(self.name, "pods")
+        return object_name(self.base_name, "pods")
 
     @property
     def identity(self) -> PodIdentity:
@@ -72,7 +77,7 @@ class Footprint:
 
     @property
     def cache_name(self) -> str:
-        return object_name(self.name, "models")
+        return object_name(self.base_name, "models")
 
     @property
     def claim_name(self) -> str:
@@ -80,7 +85,7 @@ class Footprint:
 
     @property
     def token_name(self) -> str:
-        return object_name(self.name, "hf-token")
+        return object_name(self.base_name, "hf-token")
 
     @property
     def stores_token(self) -> bool:
@@ -95,7 +100,7 @@ class Footprint:
 
     @property
     def edge_name(self) -> str:
-        return object_name(self.name, "edge")
+        return object_name(self.base_name, "edge")
 
     @property
     def clients(self) -> list[Manifest]:
@@ -116,14 +121,15 @@ class Footprint:
         return [leaders_backend(plan, self.namespace) for plan in self.deployments]
 
     def weights(self, plan: DeploymentPlan) -> Weights:
-        return cache.weights_of(plan, self.claim_name)
+        settings = self.target.cache
+        return cache.weights_of(plan, self.claim_name, not settings.existing_claim or settings.change_group)
 
     @property
     def neighbours(self) -> list["Footprint"]:
         """The targets that share this namespace, this one included, by name."""
-        names = sorted(n for n, t in self.plan.spec.targets.items() if isinstance(t, KubernetesTarget))
+        names = (n for n, t in self.plan.spec.targets.items() if isinstance(t, KubernetesTarget))
         here = (self.target.context, self.namespace)
-        footprints = [Footprint(self.plan, name, self.stack) for name in names]
+        footprints = sorted((Footprint(self.plan, n, self.stack) for n in names), key=lambda it: it.base_name)
         return [
             footprint for footprint in footprints if (footprint.target.context, footprint.namespace) == here
         ]

@@ -42,6 +42,8 @@ class Weights:
     claim: Leaf | None
     """Mounted at `MODELS`. None for a folder in the image."""
     folder: str
+    may_change_group: bool = False
+    """Whether the kubelet may give every file on the claim to the pod's group, which cannot be undone."""
 
 
 def workload_labels(plan: DeploymentPlan) -> dict[str, str]:
@@ -121,7 +123,9 @@ def engine_pod(
     template = {
         "metadata": {"labels": {**scope.labels, **selector}, "annotations": annotations},
         "spec": {
-            **identity.pod_fields(owns_volumes=plan.model.kind != "pvc"),
+            **identity.pod_fields(
+                owns_volumes=plan.model.kind != "pvc" and (weights.may_change_group or weights.claim is None)
+            ),
             **engine_scheduling(scope, plan),
             "terminationGracePeriodSeconds": plan.spec.drain_seconds + launch.STOP_MARGIN_SECONDS,
             "containers": [container],

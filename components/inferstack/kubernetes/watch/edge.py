@@ -7,7 +7,7 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ClusterApi
-from inferstack.kubernetes.manifests.edge import ROUTE_APIS
+from inferstack.kubernetes.manifests.edge import ENDPOINT_LAG_SECONDS, ROUTE_APIS
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.watch.diagnosis import is_ready, name_of
 from inferstack.kubernetes.watch.pods import PodWatch
@@ -17,6 +17,13 @@ _ADDRESS_SECONDS = 600
 
 class DeploymentWatch(PodWatch):
     """Done once the Deployment `name` has ready pods of its newest template, and no others."""
+
+    def wait(self) -> None:
+        super().wait()
+        # Old pods go on taking requests for a moment, and a deployment that they know may be deleted next.
+        listed = self.api.list("v1", "Pod", self.settings["selector"])
+        if any("deletionTimestamp" in pod["metadata"] for pod in listed):
+            time.sleep(ENDPOINT_LAG_SECONDS + 2)
 
     def awaited(self, pods: Sequence[Manifest]) -> str | None:
         deployment = self.api.get("apps/v1", "Deployment", self.name)

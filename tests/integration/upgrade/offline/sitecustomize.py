@@ -8,11 +8,11 @@ import os
 import sys
 from types import SimpleNamespace
 
-_PURE = ("inferstack.resources.secret", "inferstack.resources.certificate")
+_PURE = ("inferstack.resources.owner", "inferstack.resources.secret", "inferstack.resources.certificate")
 _SEEN = {"marks": {}, "found": {"urls": "https://llama.example.com"}}
 
 
-def _idle_watch(_props):
+def _idle_watch(_props, **_more):
     return SimpleNamespace(probe=lambda: None, wait=dict)
 
 
