@@ -5,10 +5,12 @@ export STACK
 
 BIN := .venv/bin
 VENV := .venv/.installed
+# An environment works only where it was made.
+MOVED := $(shell made=$$(sed -n 's|^command = .* -m venv /|/|p' .venv/pyvenv.cfg 2>/dev/null); test -d "$${made:-.}" || echo moved)
 with_pulumi = settings=$$($(BIN)/inferstack setup --for $(1) -- "$$STACK") && eval "$$settings" &&
 STACK_FLAGS = --stack "$$STACK" --config-file "$$INFERSTACK_CONFIG_FILE" $(PULUMI_FLAGS)
 
-.PHONY: help up preview down outputs api-key review install
+.PHONY: help up preview down outputs api-key review install moved
 
 help:
 	@echo 'make up | preview | down | outputs | api-key | review   [STACK=dev] [PULUMI_FLAGS=...]'
@@ -36,7 +38,7 @@ review: $(VENV)
 install: $(VENV)
 
 # uv is many times faster, and pip knows the user's own index settings. All of it prints to stderr.
-$(VENV): requirements.txt
+$(VENV): requirements.txt $(MOVED)
 	@exec >&2; echo 'inferstack: setting up .venv (once) ...'; \
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")' && \
 	{ test -x $(BIN)/pip || $(PYTHON) -m venv .venv; } && \
@@ -44,5 +46,8 @@ $(VENV): requirements.txt
 	{ $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python .venv -r requirements.txt || \
 		$(BIN)/pip install --quiet -r requirements.txt; } && \
 	{ test ! -d components || $(BIN)/python -m compileall -q components; } && touch $@
+
+moved:
+	@rm -rf .venv
 
 -include develop.mk

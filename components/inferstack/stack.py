@@ -60,7 +60,9 @@ class InferenceStack(pulumi.ComponentResource):
         with as_run_error():
             config = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
             directory = Path(get_root_directory() or ".").absolute()
-            stack = with_referenced_hosts(stack_from_config(config), _read_output)
+            encrypted = [key for key in config if runtime_config.is_config_secret(key)]
+            stack = stack_from_config(config, encrypted, pulumi.get_project())
+            stack = with_referenced_hosts(stack, _read_output)
             plan = plan_stack(stack, directory, pulumi.get_stack(), hf_token=config.get("inferstack:hfToken"))
             return cls("inferstack", plan=plan, directory=directory)
 

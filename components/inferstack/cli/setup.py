@@ -15,9 +15,10 @@ from inferstack.spec.load import load_stack, stack_name_of
 from inferstack.spec.stack import Stack
 from inferstack.toolchain.cache import say
 from inferstack.toolchain.pulumi import pulumi_environment
-from inferstack.toolchain.state import LOCAL_FOLDER, StackState
+from inferstack.toolchain.state import LOCAL_FOLDER, THROW_AWAY_STACKS, StackState
+from inferstack.toolchain.state_files import require_room
 
-THROW_AWAY_STACKS = ("dev", "dev-vllm")
+_IF_LOST = "If it was lost while the stack ran, `make up` says how to take over, and `make down` then works."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +51,10 @@ def run(arguments: argparse.Namespace) -> int:
         env["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
     if purpose != "state":
         state.ensure_exists(env)
+    elif state.is_local and not state.local_files:
+        say(f"this checkout has no state for {state.stack}. {_IF_LOST}")
+    for file in state.local_files if purpose == "up" else ():
+        require_room(file)
     for name, value in env.items():
         print(f"export {name}={shlex.quote(value)}")
     return 0

@@ -43,6 +43,7 @@ _REFUSED_FLAGS = {
 }
 # Flags whose values we read.
 _READ_FLAGS = (
+    "--allowed-media-domains",
     "--block-size",
     "--compilation-config",
     "--cpu-offload-gb",

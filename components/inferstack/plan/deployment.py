@@ -24,8 +24,10 @@ from inferstack.plan.lock.values import LockedDeployment
 from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.request import Request
+from inferstack.plan.supported import unsupported_deployment_keys
 from inferstack.plan.values import DeploymentPlan
 from inferstack.plan.vllm import planner as vllm
+from inferstack.plan.vllm.media import media_problems
 from inferstack.plan.vllm.support import respelled
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu, resolve_gpu
@@ -108,6 +110,9 @@ def _setting_problems(
 ) -> Iterator[Problem]:
     _, check_settings, _ = _ENGINES[spec.engine]
     yield from check_settings(spec, engine, resolved.gpu, path)
+    yield from unsupported_deployment_keys(spec, resolved.target.kind, resolved.gpu is not None, path)
+    if spec.engine == "vllm":
+        yield from media_problems(spec, engine.version, path)
     if spec.engine not in KINDS[resolved.target.kind].engines:
         kinds = " or ".join(kind for kind, row in KINDS.items() if spec.engine in row.engines)
         message = f"{spec.engine} does not run on a target of kind {resolved.target.kind}."
@@ -169,6 +174,7 @@ def _plan(
         startup_timeout_seconds=startup,
         defaults=choose_defaults(filled, resolved.gpu, engine, model.source, sizing, startup),
         config_digest=model.config_digest,
+        may_take_media=model.may_take_media,
         warnings=(*model.warnings, *sizing.warnings, *warnings),
         notes=(*model.notes, *sizing.notes),
         rejected=sizing.rejected,

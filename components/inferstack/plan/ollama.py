@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from inferstack import versions
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.conflicts import conflicts
 from inferstack.plan.dtypes import dtype_name
@@ -21,6 +22,7 @@ from inferstack.wording import counted
 UNSIZED_CONTEXT = 4096
 
 _VLLM_ONLY = (
+    "media_domains",
     "image",
     "expert_parallel",
     "kv_cache_dtype",
@@ -70,6 +72,10 @@ def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path:
 
 def size(request: Request) -> Sizing:
     spec, facts, gpu, path = request.spec, request.model.facts, request.gpu, request.path
+    if request.model.source.kind != "ollama" and request.engine.key >= versions.OLLAMA_WITHOUT_CONVERTER:
+        message = f"Ollama {request.engine.version} cannot be relied on to import {spec.model}."
+        fix = f"Use {versions.OLLAMA}, or name one of Ollama's own tags as the model."
+        raise Refusal(Problem(f"{path}.engineVersion", message, fix))
     if not facts:
         length = spec.max_model_len or UNSIZED_CONTEXT
         warning = (

@@ -113,10 +113,12 @@ def _plan_target(
 
 
 def _shared_identities(stack: Stack) -> Iterator[Problem]:
-    owners: dict[str, str] = {}
-    for name, spec in stack.deployments.items():
-        other = owners.setdefault(spec.identity(name), name)
-        if other != name:
-            renamed = name if spec.renamed_from else other
-            message = f"makes {other} and {name} both name their resources {spec.identity(name)}."
-            yield Problem(f"deployments.{renamed}.renamedFrom", message, "Give one of them another name.")
+    for section in ("targets", "deployments"):
+        owners: dict[str, str] = {}
+        for name, spec in getattr(stack, section).items():
+            first_name = getattr(spec, "renamed_from", None)
+            other = owners.setdefault(first_name or name, name)
+            if other != name:
+                message = f"makes {other} and {name} both name their resources {first_name or name}."
+                path = f"{section}.{name if first_name else other}.renamedFrom"
+                yield Problem(path, message, "Give one of them another name.")

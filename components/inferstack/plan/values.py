@@ -123,6 +123,8 @@ class DeploymentPlan:
     defaults: Defaults
     config_digest: str | None = None
     """Of the user's own `config.json`, where it is planned from one."""
+    may_take_media: bool = False
+    """True too where nothing is known of the model."""
     surge_replicas: int = 0
     """Extra replicas that the pool has room for during a rollout."""
     warnings: tuple[str, ...] = ()

@@ -1,13 +1,34 @@
 """One model to serve."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from inferstack.spec.base import Spec
 from inferstack.spec.ollama import OllamaOptions
 from inferstack.spec.pods import Autoscaling, PodOptions
-from inferstack.spec.scalars import Amount, Count, Name, Positive, Quantity, Text, Tokens, Version
+from inferstack.spec.scalars import (
+    ONE_OR_MORE,
+    Amount,
+    Count,
+    Name,
+    Positive,
+    Quantity,
+    Text,
+    Tokens,
+    Version,
+)
+
+
+def _media_domain(value: str) -> str:
+    name = value.strip().lower()
+    if not re.fullmatch(r"\*|[a-z0-9][a-z0-9._:-]*", name) or re.search(r"[g-z.].*:", name):
+        raise ValueError("is not a host name.\nWrite it whole, with no scheme, port or wildcard.")
+    return name
+
+
+MediaDomain = Annotated[Text, AfterValidator(_media_domain)]
 
 
 class Resources(Spec):
@@ -78,6 +99,8 @@ class Deployment(Spec):
     """As in vLLM."""
     cpu_kv_cache_gib: Positive = 1
     """KV cache for each vLLM process where `gpu` is `none`."""
+    media_domains: Annotated[tuple[MediaDomain, ...], ONE_OR_MORE] = ()
+    """Hosts from which vLLM may fetch a request's images, audio and video, or `*`. Without it: none."""
     extra_args: tuple[Text, ...] = ()
     """More engine arguments. Refused where they would contradict the plan."""
     env: dict[str, Text] = Field(default_factory=dict)
@@ -95,7 +118,7 @@ class Deployment(Spec):
     renamed_from: Name | None = None
     """The name it was first deployed under. Its resources keep that name, so a rename replaces nothing."""
     resources: Resources = Resources()
-    """CPU and memory of each pod."""
+    """CPU and memory of each pod. Not on `hosts`."""
     autoscaling: Autoscaling | None = None
     """`lws` only."""
     kubernetes: PodOptions = PodOptions()

@@ -59,7 +59,10 @@ def parse_json(text: str, name: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise Refusal(Problem(name, f"is not JSON at line {error.lineno}: {error.msg}.")) from None
+        cause = "it ends too soon" if error.msg.startswith("Unterminated") else error.msg.removesuffix(" at")
+        if re.search(r"^<{7} ", text, re.MULTILINE):
+            cause = "it holds the markers of a merge conflict"
+        raise Refusal(Problem(name, f"is not JSON at line {error.lineno}: {cause}.")) from None
     except (RecursionError, ValueError):
         raise Refusal(Problem(name, "is nested too deeply, or holds a number that is too long.")) from None
 

@@ -16,7 +16,7 @@ from inferstack.spec.kubernetes_values import (
     VariableName,
 )
 from inferstack.spec.monitoring import OptionalMonitoring
-from inferstack.spec.scalars import ONE_OR_MORE, Positive, Quantity, Text, UnixId
+from inferstack.spec.scalars import ONE_OR_MORE, Name, Positive, Quantity, Text, UnixId
 from inferstack.spec.target import TargetBase
 
 
@@ -27,6 +27,8 @@ class Cache(Spec):
     """Without it: room for two revisions of every model. A claim grows but never shrinks."""
     existing_claim: ObjectName | None = None
     """Download into this claim, and never resize or delete it."""
+    change_group: bool = False
+    """Let the kubelet give every file on `existingClaim` to the pods' group, so that they can write there."""
     access_mode: Literal["ReadWriteMany", "ReadWriteOnce"] = "ReadWriteMany"
     """`ReadWriteOnce` is refused where pods may run on more than one node."""
     retain: bool = True
@@ -89,6 +91,8 @@ class Toleration(Spec):
 class KubernetesTarget(TargetBase):
     """What `lws` and `kserve` share."""
 
+    renamed_from: Name | None = None
+    """The name it was first deployed under. Its objects keep that name, so a rename replaces nothing."""
     context: Text | None = None
     """The kubeconfig context. Without it: the current one."""
     namespace: NamespaceName | None = None

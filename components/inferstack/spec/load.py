@@ -1,13 +1,15 @@
 """Reads a stack from a Pulumi stack file, or from the configuration that Pulumi hands a program."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.spec.base import did_you_mean, parse
 from inferstack.spec.documents import MAX_DEPTH, parse_json, read_yaml
+from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.spec.stack import SECRET_KEYS, Stack
 
 NAMESPACE = "inferstack"
@@ -30,18 +32,36 @@ def load_stack(path: Path) -> Stack:
         for key in document
         if key not in _PULUMI_KEYS and (":" in key or key in _known_keys())
     ]
-    return _stack(document["config"], strays)
+    config = document["config"]
+    encrypted = [key for key, value in config.items() if _is_encrypted(value)]
+    return _stack(config, strays, encrypted, _project_beside(path))
 
 
-def stack_from_config(config: Mapping[str, str]) -> Stack:
-    """The stack in Pulumi's run-time form: full keys, with maps and lists as JSON text."""
+def stack_from_config(config: Mapping[str, str], encrypted: Container[str] = (), project: str = "") -> Stack:
+    """The stack in Pulumi's run-time form: full keys, with maps and lists as JSON text.
+
+    `encrypted` holds the keys that are, or contain, a secret.
+    """
     settings = [f"{NAMESPACE}:{key}" for key in _settings()]
+    # Before anything is parsed, so that no message can quote one.
+    refuse_if_any(_nested_secret(key) for key in settings if key in encrypted)
     return _stack(
         {
             key: parse_json(text, key) if key in settings and text.lstrip()[:1] in ("{", "[") else text
             for key, text in config.items()
         },
         [],
+        encrypted,
+        project,
+    )
+
+
+def plain_secret(key: str) -> Problem:
+    """For one of `SECRET_KEYS` that is set, but not as a secret."""
+    return Problem(
+        f"{NAMESPACE}:{key}",
+        "is in plain text, and Pulumi would copy it so into the state.",
+        f"Remove it, and set a new one with `pulumi config set --secret {NAMESPACE}:{key}`.",
     )
 
 
@@ -58,17 +78,35 @@ def _known_keys() -> list[str]:
     return [*_settings(), *SECRET_KEYS]
 
 
-def _stack(config: Mapping[str, object], problems: list[Problem]) -> Stack:
+def _project_beside(path: Path) -> str:
+    with contextlib.suppress(Refusal):
+        project = read_yaml(path.with_name("Pulumi.yaml"))
+        return str(project.get("name", "")) if isinstance(project, dict) else ""
+    return ""
+
+
+def _is_encrypted(value: object) -> bool:
+    """`config set --path` encrypts each entry of a map by itself."""
+    return isinstance(value, dict) and (list(value) == ["secure"] or all(map(_is_encrypted, value.values())))
+
+
+def _stack(
+    config: Mapping[str, object], problems: list[Problem], encrypted: Container[str], project: str
+) -> Stack:
     settings: dict[str, object] = {}
     for full_key, value in config.items():
         namespace, _, key = full_key.rpartition(":")
         if namespace != NAMESPACE:
-            if _meant_for_us(namespace, key):
+            if _meant_for_us(namespace, key) or (namespace == project and key in _known_keys()):
                 meant = f"{NAMESPACE}:{key}" if key in _known_keys() else f"keys such as {NAMESPACE}:targets"
                 problems.append(Problem(full_key, "is not in our namespace.", f"Did you mean {meant}?"))
         elif key not in _known_keys():
             problems.append(Problem(full_key, "is not a known key.", did_you_mean(key, _known_keys())))
-        elif key not in SECRET_KEYS and value not in (None, ""):
+        elif value in (None, ""):
+            continue
+        elif key in SECRET_KEYS:
+            problems += [] if full_key in encrypted else [plain_secret(key)]
+        else:
             problems += _misreadings(value, key, 0)
             settings[key] = value
     try:
@@ -76,8 +114,23 @@ def _stack(config: Mapping[str, object], problems: list[Problem]) -> Stack:
     except Refusal as refusal:
         explained = {problem.path for problem in problems}
         raise Refusal(*problems, *(p for p in refusal.problems if p.path not in explained)) from None
-    refuse_if_any(problems)
+    refuse_if_any([*problems, *_ignored_cluster_settings(config, stack)])
     return stack
+
+
+def _ignored_cluster_settings(config: Mapping[str, object], stack: Stack) -> Iterator[Problem]:
+    """They configure Pulumi's default provider, and each target has its own."""
+    targets = stack.targets.items()
+    unnamed = [name for name, it in targets if isinstance(it, KubernetesTarget) and not it.context]
+    for key in ("kubernetes:context", "kubernetes:kubeconfig", "kubernetes:cluster"):
+        if unnamed and key in config:
+            message = f"does not apply to targets.{unnamed[0]}, which would go to the current context."
+            yield Problem(key, message, f"Set targets.{unnamed[0]}.context, and KUBECONFIG for the file.")
+
+
+def _nested_secret(path: str) -> Problem:
+    fix = f"Only these top-level keys take a secret: {', '.join(SECRET_KEYS)}."
+    return Problem(path, "holds a nested secret, which Pulumi would pass on as plain text.", fix)
 
 
 def _meant_for_us(namespace: str, key: str) -> bool:
@@ -94,8 +147,7 @@ def _misreadings(value: object, path: str, depth: int) -> Iterator[Problem]:
     if depth > MAX_DEPTH:
         yield Problem(path, f"is nested deeper than the limit of {MAX_DEPTH} levels.")
     elif isinstance(value, dict) and list(value) == ["secure"]:
-        fix = f"Only these top-level keys take a secret: {', '.join(SECRET_KEYS)}."
-        yield Problem(path, "is a nested secret, which Pulumi would pass on as plain text.", fix)
+        yield _nested_secret(path)
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _misreadings(item, f"{path}.{key}", depth + 1)

@@ -60,6 +60,8 @@ class DataSource(Spec):
 class RunaiTarget(TargetBase):
     """A project in an NVIDIA Run:ai tenant, version 2.23 or later."""
 
+    renamed_from: Name | None = None
+    """The name it was first deployed under. Its objects keep that name, so a rename replaces nothing."""
     kind: Literal["runai"]
     """Run:ai distributed inference workloads."""
     url: Annotated[Text, AfterValidator(_tenant_url)] | None = None

@@ -9,8 +9,9 @@ import platform
 import re
 import tempfile
 import time
+import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from inferstack.errors import Failure
@@ -18,11 +19,21 @@ from inferstack.toolchain.cache import say
 from inferstack.toolchain.programs import run
 
 _TIMEOUT_SECONDS = 20
+_PAUSES_SECONDS = (0.5, 2, 8)
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _ALGORITHM_BY_LENGTH = {40: "sha1", 64: "sha256", 128: "sha512"}
 
 
 class Unavailable(Failure):
-    """This source cannot be had here, so the next one may be tried. A wrong checksum is never that."""
+    """This source cannot be had here, so the next one may be tried. A site that falters is never that."""
+
+
+class _Faltered(Failure):
+    """The site answers, but not well just now."""
+
+
+class _Silent(Failure):
+    """No answer came."""
 
 
 def system() -> str:
@@ -41,16 +52,19 @@ def github_release(repository: str, tag: str) -> str:
 def download(base: str, name: str, checksums: str, destination: Path) -> None:
     """Save `base/name`, whose checksum is listed in `base/checksums`."""
     expected = _published_checksum(f"{base}/{checksums}", name)
-    digest = hashlib.new(_ALGORITHM_BY_LENGTH[len(expected)])
-    reported = time.monotonic()
-    with destination.open("wb") as saved:
-        for chunk in fetch(f"{base}/{name}"):
-            digest.update(chunk)
-            saved.write(chunk)
-            if time.monotonic() - reported > 10:
-                reported = time.monotonic()
-                say(f"  {name}: {saved.tell() // 2**20} MiB")
-    if digest.hexdigest() != expected:
+
+    def save(chunks: Iterator[bytes]) -> str:
+        digest, reported = hashlib.new(_ALGORITHM_BY_LENGTH[len(expected)]), time.monotonic()
+        with destination.open("wb") as saved:
+            for chunk in chunks:
+                digest.update(chunk)
+                saved.write(chunk)
+                if time.monotonic() - reported > 10:
+                    reported = time.monotonic()
+                    say(f"  {name}: {saved.tell() // 2**20} MiB")
+        return digest.hexdigest()
+
+    if _with_retries(f"{base}/{name}", save, answered=True) != expected:
         destination.unlink()
         raise Failure(f"{base}/{name} does not match its published checksum, so it was not used. Try again.")
 
@@ -62,16 +76,47 @@ def unpack_release(base: str, name: str, checksums: str, folder: Path, *, strip:
         run(["tar", "-xf", archive, "-C", folder, "--no-same-owner", f"--strip-components={strip}"])
 
 
-def fetch(url: str) -> Iterator[bytes]:
+def fetch_text(url: str) -> str:
+    return _with_retries(url, lambda chunks: b"".join(chunks).decode(errors="replace"))
+
+
+def _with_retries(url: str, read: Callable[[Iterator[bytes]], str], *, answered: bool = False) -> str:
+    """What is installed stays for good, so only a site that refuses, or never answers, is `Unavailable`."""
+    pauses = list(_PAUSES_SECONDS)
+    while True:
+        try:
+            return read(_chunks(url))
+        except _Faltered as error:
+            answered, cause = True, str(error)
+        except _Silent as error:
+            cause = str(error)
+            if not answered and len(pauses) == 1:
+                raise Unavailable(f"{url} cannot be fetched ({cause}).") from None
+        if not pauses:
+            raise Failure(f"{url} cannot be fetched just now ({cause}). Try again.")
+        time.sleep(pauses.pop(0))
+
+
+def _chunks(url: str) -> Iterator[bytes]:
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as reply:
-            yield from iter(lambda: reply.read(2**20), b"")
+        reply = urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS)
+    except urllib.error.HTTPError as error:
+        if error.code in _PASSING_STATUSES:
+            raise _Faltered(f"HTTP {error.code}") from None
+        raise Unavailable(f"{url} cannot be fetched ({error.reason}).") from None
     except (OSError, http.client.HTTPException) as error:
-        raise Unavailable(f"{url} cannot be fetched ({getattr(error, 'reason', error)}).") from None
+        raise _Silent(str(getattr(error, "reason", error))) from None
+    with reply:
+        try:
+            yield from iter(lambda: reply.read(2**20), b"")
+        except (OSError, http.client.HTTPException) as error:
+            raise _Faltered(str(error)) from None
+        if reply.length:
+            raise _Faltered("the connection broke")
 
 
 def _published_checksum(url: str, name: str) -> str:
-    listing = b"".join(fetch(url)).decode(errors="replace")
+    listing = fetch_text(url)
     for digest, listed in re.findall(r"^([0-9a-f]+)[ \t*]*(\S*)\s*$", listing, re.MULTILINE):
         if len(digest) in _ALGORITHM_BY_LENGTH and Path(listed).name in (name, ""):
             return str(digest)

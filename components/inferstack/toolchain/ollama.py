@@ -8,20 +8,21 @@ from inferstack import versions
 from inferstack.toolchain import download
 from inferstack.toolchain.cache import build_once, say
 from inferstack.toolchain.conda import install_packages
-from inferstack.toolchain.programs import find_program, run
+from inferstack.toolchain.programs import find_program, version_of
 
 
-def ensure_ollama(version: str = versions.OLLAMA, *, gpu: bool = False, any_installed: bool = False) -> Path:
+def ensure_ollama(
+    version: str = versions.OLLAMA, *, gpu: bool = False, any_installed: bool = False, imports: bool = True
+) -> Path:
+    """`any_installed` allows another version that is known to do. `imports` asks for the converter."""
     installed = find_program("ollama")
-    if installed and (any_installed or version in _versions_printed(installed)):
+    # `--version` also asks a server; port 0 keeps it from asking somebody else's.
+    found = version_of(installed, "--version", env={"OLLAMA_HOST": "127.0.0.1:0"}) if installed else ()
+    will_do = found >= versions.OLDEST_OLLAMA and not (imports and found >= versions.OLLAMA_WITHOUT_CONVERTER)
+    if installed and (".".join(map(str, found)) == version or (any_installed and will_do)):
         return installed
     name = f"ollama-{version}-{'gpu' if gpu else 'cpu'}"
     return build_once(name, lambda folder: _install(version, gpu, folder)) / "ollama"
-
-
-def _versions_printed(ollama: Path) -> list[str]:
-    # `--version` also asks a server; port 0 keeps it from asking somebody else's.
-    return run([ollama, "--version"], env={"OLLAMA_HOST": "127.0.0.1:0"}).split()
 
 
 def _install(version: str, gpu: bool, folder: Path) -> None:

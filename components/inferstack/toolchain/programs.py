@@ -18,6 +18,14 @@ _PROGRESS_SECONDS = 30
 _LINES_SHOWN = 15
 _URL_PASSWORD = re.compile(r"://[^/@\s]+@")
 
+_COLOUR, _CURSOR_MOVE = re.compile(r"\x1b\[[0-9;]*m"), re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class ProgramFailed(Failure):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 def find_program(name: str) -> Path | None:
     """On PATH, beside this Python, or where packages put servers, which a plain SSH session's PATH lacks."""
@@ -31,10 +39,17 @@ def find_program(name: str) -> Path | None:
     return Path(found) if found else None
 
 
-def version_of(*command: str | Path) -> tuple[int, ...]:
+def version_of(*command: str | Path, env: Mapping[str, str] | None = None) -> tuple[int, ...]:
     """The first version number that it prints; empty if the program does not run."""
     try:
-        said = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        said = subprocess.run(
+            command,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=False,
+        )
     except (OSError, subprocess.TimeoutExpired):
         return ()
     found = re.search(r"(\d+)\.(\d+)(?:\.(\d+))?", said.stdout + said.stderr)
@@ -70,6 +85,8 @@ def run(
     finally:
         process.kill()
     if process.returncode:
-        said = "\n".join((errors.strip() or output.strip()).splitlines()[-_LINES_SHOWN:])
-        raise Failure(f"{name} failed:\n{_URL_PASSWORD.sub('://***@', said)}")
+        text = _COLOUR.sub("", errors.strip() or output.strip())
+        lines = [_CURSOR_MOVE.split(line)[-1] for line in text.splitlines()]  # without progress bars
+        said = "\n".join([line for line in lines if line.strip()][-_LINES_SHOWN:])
+        raise ProgramFailed(f"{name} failed:\n{_URL_PASSWORD.sub('://***@', said)}", process.returncode)
     return output

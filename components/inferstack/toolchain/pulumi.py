@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.metadata
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from inferstack.errors import Failure
 from inferstack.toolchain import download
-from inferstack.toolchain.cache import build_once, locked, say, write_file
+from inferstack.toolchain.cache import build_once, built, cache_dir, say, write_file
 from inferstack.toolchain.golang import go_build
 from inferstack.toolchain.programs import find_program, version_of
 
@@ -20,15 +21,20 @@ PULUMI_VERSION = "3.277.0"
 OLDEST_PULUMI = (3, 229)
 BUILDABLE_KUBERNETES_VERSION = "4.25.0"
 
+_PROVIDERS = ("kubernetes", "command")
 _HERE = Path(__file__).parent
 _QUIET = {"PULUMI_SKIP_UPDATE_CHECK": "true", "PULUMI_SUPPRESS_NEO_LINK": "true"}
 
 
-def pulumi_environment(providers: Iterable[str] = ()) -> dict[str, str]:
-    """The variables under which `pulumi` runs a Python program with these providers."""
+def pulumi_environment(providers: Collection[str] = ()) -> dict[str, str]:
+    """The variables under which `pulumi` runs a Python program with these providers.
+
+    Those that were installed earlier are there too, so that `destroy` needs no stack file.
+    """
     folders = [str(ensure_pulumi().parent), str(Path(sys.executable).parent)]
-    for provider in providers:
-        ensure_provider(provider)
+    # On PATH, and not in Pulumi's plugin folder, where the user's other projects would get them too.
+    found = (_provider_folder(name, install=name in providers) for name in _PROVIDERS)
+    folders += [str(folder) for folder in found if folder]
     rest = [
         folder for folder in os.environ.get("PATH", os.defpath).split(os.pathsep) if folder not in folders
     ]
@@ -43,19 +49,21 @@ def ensure_pulumi() -> Path:
     return build_once(f"pulumi-{PULUMI_VERSION}", _install_pulumi) / "pulumi"
 
 
-def ensure_provider(name: str) -> None:
-    """Put the provider that the installed SDK asks for where Pulumi looks for it."""
-    version = importlib.metadata.version(f"pulumi-{name}")
-    plugin = pulumi_home() / "plugins" / f"resource-{name}-v{version}"
-    binary = f"pulumi-resource-{name}"
-    if find_program(binary) or (plugin / binary).exists():
-        return
-    source = build_once(f"{binary}-{version}", lambda folder: _install_provider(name, version, folder))
-    with locked(source / ".link.lock"):
-        plugin.mkdir(parents=True, exist_ok=True)
-        if not (plugin / binary).exists():
-            (plugin / binary).unlink(missing_ok=True)
-            (plugin / binary).symlink_to(source / binary)
+def _provider_folder(name: str, *, install: bool) -> Path | None:
+    """Ours, with the provider that the installed SDK asks for. None where the user has their own."""
+    version, binary = importlib.metadata.version(f"pulumi-{name}"), f"pulumi-resource-{name}"
+    plugin = pulumi_home() / "plugins" / f"resource-{name}-v{version}" / binary
+    if plugin.is_symlink() and plugin.readlink().parent.name == f"{binary}-{version}":
+        # An earlier release linked ours there.
+        with contextlib.suppress(OSError):
+            plugin.unlink()
+            plugin.parent.rmdir()
+    on_path = shutil.which(binary)
+    if plugin.exists() or (on_path and cache_dir() not in Path(on_path).parents):
+        return None
+    if not install:
+        return built(f"{binary}-{version}")
+    return build_once(f"{binary}-{version}", lambda folder: _install_provider(name, version, folder))
 
 
 def pulumi_home() -> Path:

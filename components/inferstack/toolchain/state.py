@@ -16,8 +16,10 @@ from inferstack.errors import Failure, Problem, Refusal
 from inferstack.toolchain.cache import locked, write_file
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.pulumi import pulumi_home
+from inferstack.toolchain.state_files import mend
 
 LOCAL_FOLDER = ".inferstack"
+THROW_AWAY_STACKS = ("dev", "dev-vllm")
 
 _PASSPHRASE_VARIABLES = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
 _ENCRYPTION_KEYS = ("encryptionsalt", "secretsprovider", "encryptedkey")
@@ -72,11 +74,22 @@ class StackState:
                 env["PULUMI_BACKEND_URL"] = self._local_backend
                 if not any(name in os.environ for name in _PASSPHRASE_VARIABLES):
                     env["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(self._passphrase())
+                for state in self.local_files:
+                    mend(state)
         return env
 
+    @property
+    def local_files(self) -> list[Path]:
+        """Its state, where the backend is local and has one."""
+        return (
+            list((self._local / "state/.pulumi/stacks").glob(f"*/{self.stack}.json")) if self.is_local else []
+        )
+
     def ensure_exists(self, env: Mapping[str, str]) -> None:
+        """A stack that a shared backend lacks is more often the wrong backend than a new stack."""
         if self.is_local and self._has_local_stacks(self.stack):
             return
+        create = self.is_local or self.stack in THROW_AWAY_STACKS
         # `stack select` has no --config-file, so it runs in the folder that has the file.
         folder = self.config_file.parent
         if folder != self.directory:
@@ -87,12 +100,16 @@ class StackState:
             )
         try:
             run(
-                ["pulumi", "stack", "select", "--create", "--non-interactive", self.stack],
+                ["pulumi", "stack", "select", *["--create"] * create, "--non-interactive", self.stack],
                 env=env,
                 cwd=folder,
             )
         except Failure as error:
-            raise Failure(f"The stack {self.stack} could not be opened. {error}") from None
+            setup = f'eval "$(.venv/bin/inferstack setup --for state {self.stack})"'
+            fix = f"\n  Check the backend. For a new stack, run `{setup} && pulumi stack init {self.stack}`."
+            raise Failure(
+                f"The stack {self.stack} could not be opened. {error}{fix * (not create)}"
+            ) from None
 
     @property
     def _local(self) -> Path:

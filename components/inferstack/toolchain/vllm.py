@@ -33,7 +33,7 @@ def ensure_cpu_vllm(version: str = versions.VLLM_CPU) -> Path:
 def _install_for_cpu(version: str, prefix: Path) -> None:
     index = f"https://wheels.vllm.ai/{version}/cpu"
     try:
-        next(download.fetch(f"{index}/vllm/"))
+        download.fetch_text(f"{index}/vllm/")
     except download.Unavailable as error:
         if version != versions.VLLM_CPU:
             raise Failure(f"{error}\n  Without it, only vLLM {versions.VLLM_CPU} runs on CPUs.") from None

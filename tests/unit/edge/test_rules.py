@@ -29,7 +29,11 @@ def plan(edge, **deployments):
         ),
         ({"keys": {"team": {"models": ["chat"]}}}, {"servedName": "smol"}, "Use its servedName, smol"),
         ({"defaultModel": "chat"}, {}, "edge.defaultModel: 'chat' is not a model that Ollama serves"),
-        ({"tls": {"secretName": "tls"}}, {}, "edge.tls.secretName: names a Kubernetes Secret"),
+        (
+            {"tls": {"secretName": "tls"}},
+            {},
+            "edge.tls.secretName: is not supported on a target of kind hosts",
+        ),
         ({}, {"servedName": "a\tb"}, "deployments.chat.servedName"),
     ],
 )

@@ -124,4 +124,4 @@ def test_the_run_time_form_gives_the_same_stack(load):
         "inferstack:deployments": json.dumps({"chat": {"model": "org/model"}}),
         "inferstack:hfToken": "{not json",
     }
-    assert stack_from_config(config) == load(CLEAN)
+    assert stack_from_config(config, ["inferstack:hfToken"]) == load(CLEAN)

@@ -4,6 +4,7 @@ A failure here is an upgrade that restarts users' replicas. Make the change a de
 or keep the old value in `plan/lock/migration.py`.
 """
 
+import copy
 import json
 import os
 import subprocess
@@ -22,9 +23,11 @@ from tests.unit.upgrade.fingerprints import fingerprints_of
 from tests.unit.upgrade.record import CONFIGS, RECORD, write_case
 
 CASES = json.loads(RECORD.read_text())
+# Format 1 holds no config of a model that it could not size, so nothing is known of the hybrid.
+MAY_TAKE_MEDIA = {"hub": {"vision", "hybrid"}}
 A_NEW_PLANNER = (
     ("versions.py", 'VLLM = "', 'VLLM = "0.99.0"  # "'),
-    ("versions.py", 'OLLAMA = "', 'OLLAMA = "0.99.0"  # "'),
+    ("versions.py", 'OLLAMA = "', 'OLLAMA = "0.32.99"  # "'),
     ("versions.py", 'PYTHON = "', 'PYTHON = "3.99.0"  # "'),
     ("versions.py", 'RAY = "', 'RAY = "2.99.0"  # "'),
     ("spec/deployment.py", 'kv_cache_dtype: Text = "auto"', 'kv_cache_dtype: Text = "fp8"'),
@@ -39,7 +42,16 @@ def offline(monkeypatch):
 
 
 def written(folder, stack):
-    return write_case(folder / stack, stack, CASES[stack]["files"])
+    """With the changelog's step for whoever wants no restart of a model that may take media."""
+    files = copy.deepcopy(CASES[stack]["files"])
+    for name in MAY_TAKE_MEDIA.get(stack, ()):
+        files[f"Pulumi.{stack}.yaml"]["config"]["inferstack:deployments"][name]["mediaDomains"] = "*"
+    return write_case(folder / stack, stack, files)
+
+
+def test_the_limit_on_media_restarts_only_the_models_that_may_take_any(tmp_path):
+    now = fingerprints_of(write_case(tmp_path, "hub", CASES["hub"]["files"]))
+    assert {name for name, runs in CASES["hub"]["runs"].items() if now[name] != runs} == MAY_TAKE_MEDIA["hub"]
 
 
 @pytest.mark.parametrize("stack", CASES)

@@ -13,7 +13,7 @@ from pydantic import Field
 from inferstack.plan.conflicts import read_flags
 from inferstack.plan.lock.old_figures import OldFigures, equivalent_config, figures_in_digest, parameters_in
 from inferstack.plan.lock.settings import digest, given_settings, omitted_settings, weights_name
-from inferstack.plan.lock.values import FORMAT, Commit, Image, Lock, LockedDeployment, LockedModel, Size
+from inferstack.plan.lock.values import FORMAT, ByteCount, Commit, Image, Lock, LockedDeployment, LockedModel
 from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.models.finder import Model, lock_key
 from inferstack.plan.values import Defaults, Launcher, ModelSource
@@ -55,7 +55,7 @@ _PRODUCTS = {
 class _OldModel(Spec):
     commit: Commit | None = None
     gated: bool = False
-    checkpoint_bytes: Size | None = None
+    checkpoint_bytes: ByteCount | None = None
     facts: OldFigures | None = None
     unsized_because: str = ""
 

@@ -14,7 +14,7 @@ FORMAT: Literal[2] = 2
 Settings = dict[str, str | int | float | bool | None]
 """By their keys in a stack file. A list or a map stands as its digest, because it may hold a secret."""
 Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
-Size = Annotated[int, Field(ge=1, le=2**60)]
+ByteCount = Annotated[int, Field(ge=1, le=2**60)]
 Image = Annotated[str, Field(pattern=r"^[\w.:/@-]*$")]
 
 
@@ -34,8 +34,8 @@ class LockedModel(Spec):
 
     commit: Commit | None = None
     gated: bool = False
-    checkpoint_bytes: Size | None = None
-    parameters: Size | None = None
+    checkpoint_bytes: ByteCount | None = None
+    parameters: ByteCount | None = None
     """As counted in its files."""
     config: dict[str, Any] | None = None
     """Its `config.json`. None where that could not be read, and empty where there is none to plan from."""

@@ -23,6 +23,9 @@ _BULKY_KEYS = (
     *("suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids", "bad_words_ids"),
     *("_name_or_path", "transformers_version"),
 )
+_MEDIA = re.compile(
+    r"\bvision|_vision|visual|image|img_|audio|video|speech|mel_bins|mm_|multimodal|thinker|ConditionalGeneration"
+)
 
 
 def without_bulk(config: Config) -> dict[str, Any]:
@@ -33,6 +36,11 @@ def without_bulk(config: Config) -> dict[str, Any]:
         return {key: value for key, value in part.items() if key not in _BULKY_KEYS} | labels
 
     return {key: trimmed(it) if isinstance(it, dict) else it for key, it in trimmed(config).items()}
+
+
+def names_media(config: Config) -> bool:
+    """Whether it describes a model that takes images, audio or video."""
+    return bool(_MEDIA.search(" ".join([*config, str(config.get("architectures"))])))
 
 
 def facts_from_config(config: Config) -> ModelFacts:

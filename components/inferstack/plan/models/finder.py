@@ -13,7 +13,7 @@ from inferstack.errors import Problem, Refusal
 from inferstack.plan.lock.settings import digest
 from inferstack.plan.lock.values import LockedModel
 from inferstack.plan.models.catalogue import ENTRIES, Entry, find_by_folder_name, find_model
-from inferstack.plan.models.config_json import facts_from_config, without_bulk
+from inferstack.plan.models.config_json import facts_from_config, names_media, without_bulk
 from inferstack.plan.models.facts import ModelFacts, Unsizable
 from inferstack.plan.models.ollama_tags import find_tag
 from inferstack.plan.models.source import model_reference
@@ -39,6 +39,14 @@ class Model:
     notes: tuple[str, ...] = ()
     config: dict[str, Any] | None = None
     """The user's own file, where the facts come from one. It can change under a lock."""
+    config_names_media: bool | None = None
+    """None where no config was read."""
+
+    @property
+    def may_take_media(self) -> bool:
+        if self.config_names_media is None:
+            return not self.facts or self.facts.vision is not None
+        return self.config_names_media
 
     @property
     def config_digest(self) -> str | None:
@@ -176,10 +184,11 @@ def _from_hub(source: ModelSource, found: LockedModel, if_no_config: str) -> Mod
 
 
 def _from_config(source: ModelSource, config: dict[str, Any]) -> Model:
+    media = names_media(config)
     try:
-        return Model(source, facts_from_config(config))
+        return Model(source, facts_from_config(config), config_names_media=media)
     except Unsizable as reason:
-        return Model(source, None, str(reason))
+        return Model(source, None, str(reason), config_names_media=media)
 
 
 def _checked(config: object, path: str) -> dict[str, Any]:
