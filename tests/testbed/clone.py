@@ -1,6 +1,7 @@
 """A copy of the working tree, driven through `make` as a newcomer would."""
 
 import json
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -25,7 +26,8 @@ class Clone:
         self.stack_file = self.directory / f"Pulumi.{stack}.yaml"
         self.config = yaml.safe_load(self.stack_file.read_text())["config"]
         target, edge = own_ports()
-        self.config["inferstack:targets"]["local"] |= target
+        self.target = self.config["inferstack:targets"]["local"]
+        self.target |= target
         self.config["inferstack:edge"] = edge
         self.deployments = self.config["inferstack:deployments"]
         self.services = Path(folder) / "services"
@@ -55,11 +57,11 @@ class Clone:
         command = ["make", goal, f"STACK={self.stack}", *variables]
         return run(command, cwd=self.directory, env=self.env, **options)
 
-    def up(self, **options):
-        return self.make("up", "PULUMI_FLAGS=--skip-preview", **options)
+    def up(self, *variables, **options):
+        return self.make("up", "PULUMI_FLAGS=--skip-preview", *variables, **options)
 
-    def failed_up(self):
-        result = self.up(check=False)
+    def failed_up(self, *variables):
+        result = self.up(*variables, check=False)
         assert result.returncode != 0 and "Traceback (most" not in result.text, result.text
         return result.text
 
@@ -67,11 +69,14 @@ class Clone:
         words = [self.python, "-m", "inferstack", command, self.stack_file.name, *arguments]
         return run(words, cwd=self.directory, env=self.env, **options)
 
-    def pulumi(self, *arguments):
-        """By hand, as the manual shows."""
+    def pulumi(self, *arguments, **options):
         flag = '--config-file "$INFERSTACK_CONFIG_FILE"' * (arguments[0] != "stack")
-        script = f'eval "$(.venv/bin/inferstack setup --for preview {self.stack})" && pulumi "$@" {flag}'
-        return run(["sh", "-c", script, "sh", *arguments], cwd=self.directory, env=self.env)
+        return self.by_hand(f"pulumi {shlex.join(arguments)} {flag}", **options)
+
+    def by_hand(self, command, **options):
+        """As the manual shows."""
+        script = f'eval "$(.venv/bin/inferstack setup --for preview {self.stack})" && {command}'
+        return run(["sh", "-c", script], cwd=self.directory, env=self.env, **options)
 
     def destroy(self):
         return self.make("down", "PULUMI_FLAGS=--skip-preview")
@@ -81,6 +86,9 @@ class Clone:
 
     def processes(self):
         return processes_under(self.services)
+
+    def pids(self):
+        return {process.pid for process in self.processes()}
 
     def reboot(self):
         kill_all_under(self.services)

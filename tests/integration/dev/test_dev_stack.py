@@ -12,11 +12,20 @@ import pytest
 import requests
 
 from inferstack.toolchain.cache import cache_dir
+from inferstack.verify.completion import direct_session
 from tests.testbed.clone import Clone
 from tests.testbed.local import SMOL_CONFIG, complete, fake_environment, listening
 from tests.testbed.project import run
 from tests.testbed.waiting import is_listening
 
+ROUTES = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/api/chat",
+    "/api/generate",
+    "/api/inference",
+)
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
@@ -29,10 +38,6 @@ def clone(tmp_path_factory):
         yield clone
     finally:
         clone.reboot()
-
-
-def pids(clone):
-    return {process.pid for process in clone.processes()}
 
 
 def test_up_ends_with_the_endpoint_the_topology_and_a_curl_line_that_works(clone):
@@ -59,6 +64,43 @@ def test_the_openai_client_lists_and_chats(clone):
     assert requests.get(f"{clone.served['endpointUrl']}/v1/models", timeout=10).status_code == 401
 
 
+def asking(route, text):
+    """With `text` in an early turn, where the route has turns."""
+    turns = [{"role": "user", "content": text}, {"role": "assistant", "content": "Yes."}, *QUESTION]
+    return {
+        "/v1/chat/completions": {"messages": turns, "max_tokens": 1},
+        "/v1/completions": {"prompt": text, "max_tokens": 1},
+        "/v1/responses": {"input": turns, "max_output_tokens": 1},
+        "/api/chat": {"messages": turns, "options": {"num_predict": 1}},
+        "/api/generate": {"prompt": text, "options": {"num_predict": 1}},
+        "/api/inference": {"prompt": text, "options": {"num_predict": 1}},
+    }[route]
+
+
+def post(clone, route, body):
+    headers = {"Authorization": f"Bearer {clone.served['apiKey']}"}
+    url, body = clone.served["endpointUrl"] + route, {"model": "smol", **body}
+    return direct_session().post(url, json=body, headers=headers, timeout=300)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_prompt_over_max_model_len_is_refused_and_not_cut(clone, route, stream):
+    refused = post(clone, route, {**asking(route, " one" * 2100), "stream": stream})
+    assert refused.status_code == 400 and "length" in refused.text, refused.text
+    assert post(clone, route, {**asking(route, " one" * 20), "stream": stream}).status_code == 200
+
+
+def test_a_prompt_that_just_fits_is_answered_whole(clone):
+    def counted(words):
+        reply = post(clone, "/v1/completions", asking("/v1/completions", " one" * words))
+        return reply.json()["usage"]["prompt_tokens"] if reply.ok else reply.status_code
+
+    template = counted(1) - 1
+    assert counted(2047 - template) == 2047
+    assert counted(2049 - template) == 400
+
+
 def test_everything_binds_loopback_and_the_key_shows_nowhere(clone):
     assert {address for address, _ in listening(clone.processes())} == {"127.0.0.1"}
     files = [path for root in (clone.directory / ".inferstack", clone.services) for path in root.rglob("*")]
@@ -71,10 +113,10 @@ def test_everything_binds_loopback_and_the_key_shows_nowhere(clone):
 
 
 def test_a_second_up_changes_nothing_and_no_tracked_file_is_dirtied(clone):
-    before = pids(clone)
+    before = clone.pids()
     said = clone.up().stdout
     assert re.search(r"Resources:\n\s+\d+ unchanged\n", said), said
-    assert pids(clone) == before
+    assert clone.pids() == before
     changed = subprocess.check_output(["git", "status", "--porcelain"], cwd=clone.directory, text=True)
     assert all(line.startswith("A  ") for line in changed.splitlines()), changed
 
@@ -125,7 +167,7 @@ def test_an_unknown_model_fails_up_and_leaves_the_endpoint_serving(clone):
 
 def test_an_engine_that_cannot_generate_fails_up_beside_healthy_replicas(clone, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(SMOL_CONFIG))
-    clone.config["inferstack:targets"]["local"]["python"] = {"environment": fake_environment(tmp_path)}
+    clone.target["python"] = {"environment": fake_environment(tmp_path)}
     clone.deployments["mute"] = {"model": str(tmp_path), "servedName": "smol", "extraArgs": ["--fake-mute"]}
     said = clone.failed_up()
     assert "answers /health but cannot generate" in said
@@ -137,13 +179,13 @@ def test_an_engine_that_cannot_generate_fails_up_beside_healthy_replicas(clone, 
 
 
 def test_a_protected_deployment_survives_down_and_a_rename_replaces_nothing(clone):
-    before = pids(clone)
+    before = clone.pids()
     refused = clone.make("down", "PULUMI_FLAGS=--skip-preview", check=False)
     assert refused.returncode != 0 and "protect" in refused.text
     old = clone.deployments.pop("smol")
     clone.deployments["small"] = {**old, "protect": False, "renamedFrom": "smol", "servedName": "smol"}
     clone.up()
-    assert pids(clone) == before
+    assert clone.pids() == before
 
 
 def test_down_leaves_no_process_or_port_and_keeps_the_model(clone):

@@ -122,6 +122,6 @@ def test_a_sabotage_fails_the_upgrade(sabotage, release, tmp_path, request):
     with running.lws(tmp_path, release, request) as stack:
         stack.lock()
         deploy(stack)
-        with pytest.raises(AssertionError, match="^assert "):  # and not a command that failed
+        with pytest.raises(AssertionError, match=r"^assert "):  # and not a command that failed
             assert upgrade(stack, sabotaged) == NOTHING
         destroy(stack)

@@ -4,10 +4,13 @@ import sys
 
 import pytest
 
-from inferstack.errors import Failure
-from inferstack.hosts.agent import gpus, ollama_store
+from inferstack.engines.scripts import download
+from inferstack.errors import Failure, Refusal
+from inferstack.hosts.agent import gpus, install, ollama_store, preflight
 from inferstack.hosts.agent.service import Service
+from inferstack.hosts.agent.unit import Unit
 from inferstack.hosts.channel import shell_line, standard_input
+from tests.unit.hosts.building import described, planned
 
 
 @pytest.fixture
@@ -59,3 +62,31 @@ def test_the_agent_carries_all_it_imports_and_parses_on_python_3_9():
 def test_a_request_is_on_standard_input_and_not_in_the_command():
     assert json.loads(standard_input({"hubToken": "hf_secret"}))["hubToken"] == "hf_secret"
     assert shell_line("apply", """{"a":"it's"}""").endswith(""" apply '{"a":"it'"'"'s"}'""")
+
+
+@pytest.mark.parametrize(("replicas", "fits"), [(1, True), (10, False)])
+def test_replicas_on_cpus_must_fit_the_hosts_memory(service, monkeypatch, replicas, fits):
+    plan = planned({"chat": {"replicas": replicas}}, gpu="none", gpusPerNode=0, hosts=["10.0.0.1"])
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 64, "SC_PAGE_SIZE": 2**30}.get)
+    ((_, ok, found, _),) = preflight._memory(Unit(described(plan)["10.0.0.1"], {}))
+    assert ok == fits and "it has 64.0 GiB" in found
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(download.TRANSIENT, 3), (download.PERMANENT, 1)])
+def test_a_download_is_tried_again_only_where_that_may_help(tmp_path, monkeypatch, status, attempts):
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] && exit\necho >> {tmp_path}/runs; echo why >&2; exit {status}'
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(install, "_PAUSES_SECONDS", (0, 0))
+    with pytest.raises(Failure, match="why"):
+        install.fetch_weights(described(planned())["10.0.0.1"], tmp_path / "vllm", None, ())
+    assert len((tmp_path / "runs").read_text()) == attempts
+
+
+def test_an_ollama_without_the_converter_is_refused_for_a_hub_model_and_not_for_a_tag():
+    later = {"engine": "ollama", "engineVersion": "0.40.4"}
+    assert planned({"chat": {**later, "model": "llama3.1:8b"}})
+    with pytest.raises(Refusal, match="cannot be relied on to import"):
+        planned({"chat": later})

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -41,3 +42,29 @@ def test_a_full_cache_names_what_other_deployments_keep(tmp_path):
     assert how_to_make_room(tmp_path, "prod/chat").endswith("of: org--model/b (prod/gone).")
     shutil.rmtree(tmp_path / "org--model" / "b")
     assert how_to_make_room(tmp_path, "prod/chat") == "Enlarge it."
+
+
+def test_holders_of_one_name_in_two_places_keep_their_own_and_inherit_an_older_entry(tmp_path):
+    for holder, revision in (("chat", "a"), ("chat@here", "a"), *(("chat@there", each) for each in "bcd")):
+        if holder != "chat@here":
+            filled(tmp_path, revision, revision)
+        download("org/model", revision, tmp_path, holder, [])
+    assert sorted(folder.name for folder in (tmp_path / "org--model").iterdir()) == list("acd")
+    assert json.loads((tmp_path / ".inferstack/holders.json").read_text()).keys() == {
+        "chat@here",
+        "chat@there",
+    }
+
+
+def test_a_cut_file_is_fetched_again_from_a_mirror_that_lists_no_sizes(tmp_path, monkeypatch):
+    def fetch(_model, file, *, local_dir, **_):
+        (local_dir / file).write_text("whole")
+
+    listing = SimpleNamespace(sha="a", siblings=[SimpleNamespace(rfilename="model.safetensors", size=None)])
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: listing)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fetch)
+    weights = download("org/model", "a", tmp_path, "chat", []) / "model.safetensors"
+    weights.write_text("cut")
+    download("org/model", "a", tmp_path, "chat", [])
+    assert weights.read_text() == "whole"

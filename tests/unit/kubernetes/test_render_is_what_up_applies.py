@@ -1,14 +1,13 @@
 """`render` prints the objects that the program registers, and no others."""
 
-import asyncio
 import json
 
-import pulumi
 import pytest
 
 from inferstack.cli.render import stack_objects
 from inferstack.kubernetes.manifests.names import MASK, REVISION
 from inferstack.stack import InferenceStack
+from tests.testbed.mocked import registered
 from tests.unit.kubernetes.stacks import NOWHERE, POOL, SMALL, planned
 
 RAY = {"launcher": "ray", "engineVersion": "0.17.1"}
@@ -36,19 +35,12 @@ STACKS = {
 _HELD_BY = {"ClusterGuard": "namespaceObject", "Claim": "manifest"}
 
 
-class Recorder(pulumi.runtime.Mocks):
-    def __init__(self):
-        self.objects = []
-
-    def new_resource(self, args):
-        if args.typ.startswith("kubernetes:"):
-            self.objects.append(args.inputs)
-        elif held := args.inputs.get(_HELD_BY.get(args.typ.rpartition(":")[2])):
-            self.objects.append(held)
-        return args.name, {**args.inputs, "value": "generated", "marks": {}, "found": {"urls": ""}}
-
-    def call(self, args):
-        raise AssertionError(args.token)
+def manifests(resources):
+    for each in resources:
+        if each.typ.startswith("kubernetes:"):
+            yield each.inputs
+        elif held := each.inputs.get(_HELD_BY.get(each.typ.rpartition(":")[2])):
+            yield held
 
 
 def comparable(manifest):
@@ -68,14 +60,10 @@ def comparable(manifest):
 @pytest.mark.parametrize("token", ["hf_token", ""])
 @pytest.mark.parametrize("stack", STACKS)
 def test_both_have_the_same_objects(stack, token, monkeypatch):
-    plan, recorder = planned(**STACKS[stack]), Recorder()
+    plan = planned(**STACKS[stack])
     # `up` goes ahead with a gated model only where there is a token.
     monkeypatch.setenv("HF_TOKEN", token or "hf_token" * plan.deployments["llama"].model.gated)
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
-    pulumi.runtime.set_mocks(recorder, stack=plan.name)
-    pulumi.runtime.test(lambda: InferenceStack("inferstack", plan=plan, directory=NOWHERE) and None)()
-    loop.close()
+    made = registered(lambda: InferenceStack("inferstack", plan=plan, directory=NOWHERE))
     printed = stack_objects(plan, NOWHERE, ["hfToken"] * bool(token))
     by_name = dict(map(comparable, printed))
-    registered = dict(map(comparable, recorder.objects))
-    assert registered == by_name and len(by_name) == len(printed)
+    assert dict(map(comparable, manifests(made))) == by_name and len(by_name) == len(printed)

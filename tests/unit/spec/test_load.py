@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.planner_speed import alias_bomb
 from inferstack.errors import Refusal
+from inferstack.spec.documents import parse_json
 from inferstack.spec.load import load_stack, stack_from_config
 from inferstack.spec.scalars import quantity_bytes
 
@@ -125,3 +126,29 @@ def test_the_run_time_form_gives_the_same_stack(load):
         "inferstack:hfToken": "{not json",
     }
     assert stack_from_config(config, ["inferstack:hfToken"]) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("inferstack:apiKey: sk-plain", "inferstack:apiKey: is in plain text"),
+        ("inferstack:tlsPrivateKey: {a: {secure: v1:x}, b: sk-plain}", "is in plain text"),
+        ("serving:deployments: {}", "Did you mean inferstack:deployments?"),
+        ("serving:apiKey: {secure: v1:x}", "Did you mean inferstack:apiKey?"),
+        ("kubernetes:context: eu", "Set targets.prod.context"),
+        ("kubernetes:kubeconfig: eu.yaml", "does not apply to targets.prod"),
+    ],
+)
+def test_what_would_leak_or_be_ignored_is_refused(load, tmp_path, line, said):
+    (tmp_path / "Pulumi.yaml").write_text("name: serving")
+    with pytest.raises(Refusal) as refusal:
+        load(f"{CLEAN}  {line}\n")
+    assert said in str(refusal.value) and "sk-plain" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [('{"a": "b', "it ends too soon"), ("{\n<<<<<<< HEAD\n}", "a merge conflict")]
+)
+def test_damaged_json_is_named_for_what_it_is(text, said):
+    with pytest.raises(Refusal, match=said):
+        parse_json(text, "the lock")

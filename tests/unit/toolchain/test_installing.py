@@ -10,7 +10,7 @@ import pytest
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent.install import SUPERVISOR
-from inferstack.toolchain import download, pulumi
+from inferstack.toolchain import download, ollama, pulumi
 from inferstack.toolchain.cache import build_once
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.uv import UV_VERSION
@@ -19,6 +19,7 @@ from inferstack.toolchain.uv import UV_VERSION
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("INFERSTACK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(download, "_PAUSES_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture
@@ -66,6 +67,67 @@ def test_without_the_release_the_fallback_is_used_and_named(release, capsys):
     release.unlink()
     assert "language_host" in installed()["pulumi-language-python"].read_text()
     assert "with our fallback Python host" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("fault", ["503", "cut"])
+@pytest.mark.parametrize("times", [2, 100])
+def test_a_site_that_falters_is_tried_again_and_is_no_reason_to_fall_back(release, monkeypatch, fault, times):
+    left, serve = [None] * times, SimpleHTTPRequestHandler.do_GET
+
+    def falter(handler):
+        if not (left and handler.path.endswith(".gz")):
+            serve(handler)
+            return
+        left.pop()
+        handler.send_response(503 if fault == "503" else 200)
+        handler.send_header("Content-Length", "100")
+        handler.end_headers()
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", falter)
+    if times == 2:
+        assert installed().keys() == {"pulumi-language-python"}
+    else:
+        with pytest.raises(Failure, match="cannot be fetched just now"):
+            installed()
+
+
+def test_a_provider_goes_on_path_and_the_users_plugin_folder_loses_only_our_old_link(tmp_path, monkeypatch):
+    monkeypatch.setenv("PULUMI_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(pulumi, "ensure_pulumi", lambda: tmp_path / "pulumi")
+    monkeypatch.setattr(pulumi, "_install_provider", lambda *_: None)
+    versions = {name: importlib.metadata.version(f"pulumi-{name}") for name in ("command", "kubernetes")}
+    ours, theirs = (tmp_path / f"plugins/resource-{n}-v{v}/pulumi-resource-{n}" for n, v in versions.items())
+    folder = tmp_path / f"cache/tools/pulumi-resource-command-{versions['command']}"
+    for plugin in (ours, theirs):
+        plugin.parent.mkdir(parents=True)
+    ours.symlink_to(folder / ours.name)
+    theirs.touch()
+    path = pulumi.pulumi_environment(list(versions))["PATH"]
+    assert str(folder) in path and "kubernetes" not in path
+    assert list(tmp_path.glob("plugins/*")) == [theirs.parent]
+    assert pulumi.pulumi_environment()["PATH"] == path
+
+
+@pytest.mark.parametrize(
+    ("version", "imports", "used"),
+    [("0.32.15", True, True), ("0.40.4", True, False), ("0.40.4", False, True), ("0.11.0", False, False)],
+)
+def test_an_installed_ollama_is_used_only_where_it_is_known_to_do(
+    tmp_path, monkeypatch, version, imports, used
+):
+    program = tmp_path / "ollama"
+    program.write_text(f"#!/bin/sh\necho 'Warning: client version is {version}'")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(ollama, "_install", lambda *_: None)
+    assert (ollama.ensure_ollama(any_installed=True, imports=imports) == program) == used
+
+
+def test_a_failing_program_is_quoted_without_its_progress_bars():
+    with pytest.raises(Failure) as failure:
+        run(["sh", "-c", r"printf '\033[?25lcopying 5%%\033[K\n\033[A\033[?25hno \033[31mspace\n'; exit 1"])
+    assert str(failure.value) == "sh -c failed:\nno space"
 
 
 def test_an_interrupted_build_starts_afresh_and_a_finished_one_is_kept():
