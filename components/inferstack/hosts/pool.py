@@ -83,7 +83,8 @@ class HostPool(pulumi.ComponentResource):
         """
         target = self.in_stack.target
         hosts = [host for host in machines(target) if host.label in descriptions]
-        after_checks = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[self.checked]))
+        # Staging waits for no other host, so forgetting one with its dependents forgets nothing that runs.
+        after_checks = pulumi.ResourceOptions(parent=opts.parent, depends_on=[self.checked])
         staged = [
             register_unit(
                 host_name(name, host),

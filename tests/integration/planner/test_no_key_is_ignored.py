@@ -21,7 +21,7 @@ from tests.testbed.mocked import registered
 HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
 HOSTS = [{"address": f"10.0.0.{n}", "hostKey": HOST_KEY} for n in (1, 2)]
 USUAL = {"target.gpu": "H100-80GB", "target.gpusPerNode": 8, "model": "Qwen/Qwen3-30B-A3B", "replicas": 2}
-BY_KIND = {"hosts": {"target.hosts": HOSTS}}
+BY_KIND = {"hosts": {"target.hosts": HOSTS}, "kserve": {"target.openshift": True}}
 
 OLLAMA = {"engine": "ollama", "model": "llama3.1:8b"}
 SCALED = {"autoscaling.maxReplicas": 4}
@@ -33,7 +33,6 @@ TLS = {"edge.tls.enabled": True}
 INGRESS = {"edge.kubernetes.expose": "Ingress", "edge.kubernetes.host": "a.example.com"}
 GATEWAY = {**INGRESS, "edge.kubernetes.expose": "HTTPRoute", "edge.kubernetes.gateway.name": "a"}
 SECRET = {"target.hfTokenSecret.name": "a", "target.hfTokenSecret.key": "a"}
-OPENSHIFT = {"target.openshift": True}
 OVERRIDE = {"metadata": {"annotations": {"a": "b"}}}
 
 # A value for each key that is not a switch or a number, and what else must be set for a key to matter.
@@ -58,6 +57,7 @@ SAMPLES = {
     "extraArgs": ["--seed=1"],
     "env": {"A": "b"},
     "onHosts": ["10.0.0.2"],
+    "resources.cpus": 7,
     "resources.cpuLimit": 64,
     **dict.fromkeys(("resources.memory", "resources.memoryLimit"), "200Gi"),
     "resources.sharedMemory": "7Gi",
@@ -110,9 +110,9 @@ SAMPLES = {
     "target.rdma.networks": (["a"], RDMA),
     "target.rdma.lockMemory": (False, RDMA),
     "target.kserveVersion": "0.15.0",
-    "target.openshiftAi": (False, {**OPENSHIFT, **RAY}),
-    "target.route": (True, OPENSHIFT),
-    "target.routeTimeoutSeconds": (9, {**OPENSHIFT, "target.route": True}),
+    "target.openshift": (True, {"target.openshift": False}),
+    "target.openshiftAi": (False, RAY),
+    "target.routeTimeoutSeconds": (9, {"target.route": True}),
     "target.rayTls": (False, RAY),
     "target.url": "https://tenant.example.com",
     "target.dataSource.existing": (True, {"target.dataSource.name": "a"}),
@@ -142,6 +142,13 @@ ELSEWHERE = {
     *("target", "edge.target", "target.kind"),  # they choose among targets
     *("modelConfig", "target.hostsFrom", "target.nodes", "target.gpuHourlyCost"),  # the planner's
     *("protect", "target.dataSource.retain"),  # resource options
+}
+# With these samples, that is: Ollama runs only on hosts, and KServe takes no RDMA device across nodes.
+REFUSED_BY_ITS_RULES = {
+    "lws": ("engine.", "edge.defaultModel."),
+    "kserve": ("engine.", "edge.defaultModel.", "target.rdma."),
+    "runai": ("engine.",),
+    "hosts": (),
 }
 _WHOLE = ("target.bastion", "target.gpu", *ELSEWHERE)
 
@@ -184,7 +191,9 @@ def effect(kind, settings):
     return sorted(map(hash, inputs))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.thorough] * KINDS[kind].kubernetes) for kind in KINDS]
+)
 def test_each_key_is_refused_unless_the_kind_declares_it_and_then_it_has_an_effect(kind, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     (target,) = [model for model in typing.get_args(AnyTarget) if kind in kind_names(model)]
@@ -193,8 +202,7 @@ def test_each_key_is_refused_unless_the_kind_declares_it_and_then_it_has_an_effe
         value, others = sample(key, field)
         found = effect(kind, json.dumps(others | {key: value}))
         supported = key.startswith("target.") or KINDS[kind].supports(key)
-        if key == "engine" and "ollama" not in KINDS[kind].engines:
-            supported = False
+        supported &= not f"{key}.".startswith(REFUSED_BY_ITS_RULES[kind])
         if isinstance(found, Refusal) == supported:
             wrong[key] = str(found)[:200] if supported else "is accepted"
         elif supported and found == effect(kind, json.dumps(others)):

@@ -39,7 +39,7 @@ def disruptions(project):
         (op, name)
         for op, kind, name in found
         if op == "delete"
-        or (op == "replace" and not kind.endswith(":Job"))
+        or (op == "replace" and not kind.endswith((":Job", ":ConfigMap")))
         or (op == "update" and kind.endswith(_MUST_NOT_CHANGE))
     ]
 
