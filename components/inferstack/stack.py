@@ -105,6 +105,8 @@ class InferenceStack(pulumi.ComponentResource):
                 tls_private_key=configured_secret("tlsPrivateKey"),
                 opts=pulumi.ResourceOptions(parent=self),
             )
+            for serving in servings.values():
+                serving.edges.extend(edge.resources)
             self._verified.append(edge.ready)
             through_edge = {"url": edge.url, "authentication": "api-key"}
             outputs = {"endpointUrl": edge.url, "apiKey": edge.api_key}

@@ -50,6 +50,8 @@ class HaproxyEdge(pulumi.ComponentResource):
     """The keys named in `edge.keys`."""
     ca_certificate: pulumi.Output[str] | None
     """What clients must trust, where the certificate is generated."""
+    resources: Sequence[pulumi.Resource]
+    """Done once HAProxy runs with the new settings."""
     ready: Watcher
     """Done once every model has generated a token through the edge."""
 
@@ -91,10 +93,11 @@ class HaproxyEdge(pulumi.ComponentResource):
         secure = uses_tls(edge, site)
         # Traffic moves to a deployment only once it has served.
         served = [serving.started or serving.ready for _, serving in behind]
-        after = pulumi.ResourceOptions(parent=self, depends_on=served)
+        after = pulumi.ResourceOptions(
+            parent=self, depends_on=[*served, self._remember_certificate(name, edge, tls)]
+        )
         running = host.run(name, edge, files=files, secret_files=hidden, tls=secure, opts=after)
-        for _, serving in behind:
-            serving.edges.extend(running.resources if serving.started else ())
+        self.resources = running.resources
 
         callers = _callers(edge, backends)
         self.ready = Watcher(
@@ -136,6 +139,11 @@ class HaproxyEdge(pulumi.ComponentResource):
             for key, rules in edge.all_keys.items()
         }
         return _secret(lambda ours, theirs: {**ours, **theirs}, generated, given)
+
+    def _remember_certificate(self, name: str, edge: Edge, tls: _PublicTls) -> Watcher:
+        settings = {"given": "fingerprint" in tls.trust, "rotation": edge.tls.rotation}
+        watch = "inferstack.edge.watch:GivenCertificateWatch"
+        return Watcher(f"{name}-certificate", watch=watch, settings=settings, opts=self._child)
 
     def _given_tls(self, given: pulumi.Output[GivenCertificate]) -> _PublicTls:
         def fingerprint(read: GivenCertificate) -> str:

@@ -231,8 +231,9 @@ def _cors(edge: Edge) -> Section:
     return Section(
         [
             f"http-request set-var(txn.origin) {'str(*)' if anyone else 'req.fhdr(origin)'}{known}",
+            "http-request set-var(req.asked) req.fhdr(access-control-request-headers) if METH_OPTIONS",
             "http-request return status 204 hdr Access-Control-Allow-Methods 'GET, POST'"
-            " hdr Access-Control-Allow-Headers %[req.fhdr(access-control-request-headers)]"
+            " hdr Access-Control-Allow-Headers %[var(req.asked)]"
             f" hdr Access-Control-Max-Age 3600 hdr Connection close if METH_OPTIONS {allowed}",
             f"http-after-response set-header Access-Control-Allow-Origin %[var(txn.origin)] if {allowed}",
             f"http-after-response set-header Access-Control-Expose-Headers Retry-After if {allowed}",

@@ -27,7 +27,7 @@ class Serving:
     started: pulumi.Resource | None = None
     """Done once its new replicas have generated, where the edge must know them before the old ones stop."""
     edges: list[pulumi.Resource] = field(default_factory=list)
-    """With `started`, an edge adds itself here, and `ready` waits for it."""
+    """With `started`, `ready` waits for these. They must not depend on the deployment as a whole."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Gets a token for every model through the running edge."""
+"""The edge's watches: a token for every model through it, and a certificate that must not go missing."""
 
 import contextlib
 import ssl
@@ -14,6 +14,7 @@ from urllib3.exceptions import InsecureRequestWarning
 from inferstack.edge.addresses import host_and_port
 from inferstack.errors import Failure
 from inferstack.resources.dynamic import resolve
+from inferstack.resources.owner import this_checkout
 from inferstack.verify.completion import direct_session, require_token
 
 _PROBE_SECONDS = 30
@@ -64,6 +65,26 @@ class EdgeWatch:
                 session.verify = False
                 warnings.simplefilter("ignore", InsecureRequestWarning)
             yield f"{'https' if settings['tls'] else 'http'}://{host_and_port(host, port)}", session
+
+
+class GivenCertificateWatch:
+    """A secret may be in one checkout only, and an `up` from another must not replace the certificate."""
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._settings = settings
+
+    def probe(self) -> None:
+        """Only a change matters."""
+
+    def wait(self) -> dict[str, str]:
+        now, earlier = self._settings, self._settings.get("earlier", {})
+        dropped = earlier.get("given") and not now["given"] and now["rotation"] == earlier["rotation"]
+        if dropped and earlier["from"] != this_checkout():
+            raise Failure(
+                f"inferstack:tlsCertificate was set from {earlier['from']}, and is not set here.\n"
+                "  Set it and its key here too. To do without them, change edge.tls.rotation."
+            )
+        return {"from": this_checkout()} if now["given"] else {}
 
 
 class _TrustingAdapter(HTTPAdapter):

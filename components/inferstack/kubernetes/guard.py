@@ -12,7 +12,7 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
-from inferstack.kubernetes.ledger import Ledger, ObjectId, object_id
+from inferstack.kubernetes.ledger import Ledger, ObjectId, object_id, require_no_owner
 from inferstack.kubernetes.manifests.names import STACK, Manifest
 from inferstack.resources.dynamic import has_unknowns, without_traceback
 from inferstack.resources.owner import stack_owner
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from inferstack.kubernetes.api import ClusterApi
 
 _GUARD_INPUTS = ("access", "namespaceObject", "requires", "exclusive", "owner", "target", "targets")
+_OWNERS_OF_THIS_RUN: set[str] = set()
+"""The `up` that gives a state its owner may also delete a seal from before."""
 
 
 def connect(access: Mapping[str, Any]) -> "ClusterApi":
@@ -43,23 +45,35 @@ def _names(props: Mapping[str, Any]) -> list[ObjectId]:
     return [object_id(item["apiVersion"], item["kind"], item["name"]) for item in props.get("exclusive", ())]
 
 
+def _has_moved(props: Mapping[str, Any], olds: Mapping[str, Any]) -> bool:
+    return bool(olds) and olds["access"]["namespace"] != props["access"]["namespace"]
+
+
+def _ledger_in(namespace: str, props: Mapping[str, Any]) -> Ledger:
+    return Ledger(connect({**props["access"], "namespace": namespace}), props["owner"])
+
+
 def _obstacles(ledger: Ledger, props: Mapping[str, Any], olds: Mapping[str, Any]) -> list[str]:
     found = [
         f"The cluster has no {need['kind']} CRD ({need['apiVersion']}). {need['fix']}"
         for need in props["requires"]
         if not ledger.api.serves(need["apiVersion"], need["kind"])
     ]
-    for former in () if olds else sorted({*ledger.entries} - {*props["targets"]}):
+    for former in () if olds else sorted(ledger.targets - {*props["targets"]}):
         found.append(
             f"Target {props['target']} is new, and target {former} has left the same namespace. "
             "As a rename, this would change the endpoint and abandon the model cache.\n"
             f"  Set renamedFrom: {former} on it. To start afresh, keep {former} in the file for one `up`."
         )
+    stack = props["namespaceObject"]["metadata"]["labels"][STACK]
+    if _has_moved(props, olds):
+        # A move deletes what is in the old namespace, which must therefore still be ours.
+        left = _ledger_in(olds["access"]["namespace"], props)
+        left.require_none_is_anothers(_names(olds))
+        return found + ledger.obstacles(_names(props), stack, ())
     # A state that has had no owner lists fewer names than it made.
     earlier = _names(olds) + _names(props) * bool(olds and "owner" not in olds)
-    return found + ledger.obstacles(
-        _names(props), props["namespaceObject"]["metadata"]["labels"][STACK], earlier
-    )
+    return found + ledger.obstacles(_names(props), stack, earlier)
 
 
 def _ensure_namespace(ledger: Ledger, wanted: Manifest) -> None:
@@ -93,6 +107,7 @@ class _GuardProvider(dynamic.ResourceProvider):
             api = connect(news["access"])
             found = cluster_marks(api)
             lacking = not all(api.serves(need["apiVersion"], need["kind"]) for need in news["requires"])
+            _OWNERS_OF_THIS_RUN.add(olds.get("owner", {}).get("id", ""))
             unheld = "owner" not in olds or news["target"] not in Ledger(api, olds["owner"]).entries
         except Failure:
             # A preview needs no cluster. An `up` comes to `update`, and fails there.
@@ -108,7 +123,8 @@ class _GuardProvider(dynamic.ResourceProvider):
     def delete(self, _id: str, props: dict[str, Any]) -> None:
         if "owner" in props:
             with without_traceback():
-                Ledger(connect(props["access"]), props["owner"]).release(props["target"])
+                for namespace in {props["access"]["namespace"], *props["left"]}:
+                    _ledger_in(namespace, props).release(props["target"])
 
     def read(self, id_: str, props: dict[str, Any]) -> dynamic.ReadResult:
         with without_traceback():
@@ -122,6 +138,7 @@ class _GuardProvider(dynamic.ResourceProvider):
             api = connect(props["access"])
             _marks(api, olds.get("marks"))
             ledger = Ledger(api, props["owner"])
+            _OWNERS_OF_THIS_RUN.add(ledger.owner["id"])
             obstacles = _obstacles(ledger, props, olds)
             if obstacles:
                 raise Failure("\n".join(obstacles))
@@ -133,11 +150,12 @@ class _GuardProvider(dynamic.ResourceProvider):
                     raise Failure(
                         f"{error}\n  Have namespace {api.namespace} made, or name another."
                     ) from None
-            ledger.hold(props["target"], _names(props), _names(olds))
-            if olds and olds["access"]["namespace"] != api.namespace:
-                left = connect({**props["access"], "namespace": olds["access"]["namespace"]})
-                Ledger(left, ledger.owner).release(props["target"])
-            return {**props, "marks": _marks(api)}
+            left = set(olds.get("left", ()))
+            if _has_moved(props, olds):
+                left.add(olds["access"]["namespace"])
+                _ledger_in(olds["access"]["namespace"], props).hold(props["target"], [], _names(olds))
+            ledger.hold(props["target"], _names(props), () if _has_moved(props, olds) else _names(olds))
+            return {**props, "marks": _marks(api), "left": sorted(left)}
 
 
 class ClusterGuard(dynamic.Resource, module="inferstack", name="ClusterGuard"):
@@ -191,6 +209,8 @@ class _SealProvider(dynamic.ResourceProvider):
             _marks(api, props["marks"])
             if "owner" in props:
                 Ledger(api, props["owner"]).require_not_taken_over()
+            else:
+                require_no_owner(api, but=_OWNERS_OF_THIS_RUN)
 
 
 class ClusterSeal(dynamic.Resource, module="inferstack", name="ClusterSeal"):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.manifests.names import PART_OF, STACK, Manifest
-from inferstack.ownership import UNMARKED, Owner, how_to_take_over, ids_to_take_over
+from inferstack.ownership import TAKE_OVER, UNMARKED, Owner, how_to_take_over, ids_to_take_over
 
 if TYPE_CHECKING:
     from inferstack.kubernetes.api import ClusterApi
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 ObjectId = str
 """As `apiVersion kind name`."""
 
+OF_A_COMPONENT = "component."
+"""Starts the key of an entry that is not a target's."""
 _KIND = ("v1", "ConfigMap")
 _LABEL = {"inferstack.io/ledger": "true"}
 _ENTRY = "held."
@@ -38,6 +40,12 @@ class Ledger:
     @property
     def entries(self) -> dict[str, dict[str, list[ObjectId]]]:
         return _entries(self.api.get(*_KIND, self._name))
+
+    @property
+    def targets(self) -> set[str]:
+        """Those that are here now."""
+        held = self.entries.items()
+        return {key for key, entry in held if entry["wanted"] and not key.startswith(OF_A_COMPONENT)}
 
     @property
     def is_oldest(self) -> bool:
@@ -84,13 +92,15 @@ class Ledger:
             if not _entries(left):
                 self.api.delete(*_KIND, self._name)
 
+    def require_none_is_anothers(self, names: Sequence[ObjectId]) -> None:
+        for ledger, _, _ in self._holders(names):
+            if _owner_of(ledger)["id"] != self.owner["id"]:
+                raise _taken_over(self.api, _owner_of(ledger)["name"])
+
     def require_not_taken_over(self) -> None:
         taker = (self.api.get(*_KIND, self._name) or {}).get("data", {}).get(_TAKEN_BY)
         if taker:
-            raise Failure(
-                f"What this state made in namespace {self.api.namespace} was taken over by {taker}. "
-                "Nothing was deleted.\n  Forget this state with `pulumi stack rm --force`."
-            )
+            raise _taken_over(self.api, taker)
 
     @property
     def _name(self) -> str:
@@ -121,6 +131,25 @@ class Ledger:
     def _belongs(self, name: ObjectId, whose: str, more: str = "") -> str:
         what = name.partition(" ")[2]
         return f"{what} in namespace {self.api.namespace} belongs to {whose}.\n  {_COEXIST} {more}".rstrip()
+
+
+def require_no_owner(api: "ClusterApi", but: Collection[str]) -> None:
+    """For a state that has no owner of its own, and so cannot tell whose its objects are by now."""
+    for owner in map(_owner_of, api.list(*_KIND, _LABEL)):
+        if owner["id"] not in (*but, *ids_to_take_over()):
+            raise Failure(
+                f"This state has marked nothing, and names in namespace {api.namespace} are held by "
+                f"{owner['name']}. Nothing was deleted.\n"
+                "  If that stack runs on the same objects, forget this state with `pulumi stack rm --force`. "
+                f"Otherwise try again with {TAKE_OVER}={owner['id']}."
+            )
+
+
+def _taken_over(api: "ClusterApi", taker: str) -> Failure:
+    return Failure(
+        f"What this state made in namespace {api.namespace} was taken over by {taker}. Nothing was deleted.\n"
+        "  Forget this state with `pulumi stack rm --force`."
+    )
 
 
 def _entries(ledger: Manifest | None) -> dict[str, dict[str, list[ObjectId]]]:

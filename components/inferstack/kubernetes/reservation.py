@@ -9,7 +9,7 @@ from pulumi import dynamic
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.guard import connect
-from inferstack.kubernetes.ledger import Ledger, ObjectId
+from inferstack.kubernetes.ledger import OF_A_COMPONENT, Ledger, ObjectId
 from inferstack.resources.dynamic import has_unknowns, without_traceback
 from inferstack.resources.owner import stack_owner
 
@@ -28,7 +28,7 @@ def _hold(id_: str, props: dict[str, Any]) -> dict[str, Any]:
 
 class _Provider(dynamic.ResourceProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
-        id_ = secrets.token_hex(8)
+        id_ = OF_A_COMPONENT + secrets.token_hex(8)
         return dynamic.CreateResult(id_, _hold(id_, props))
 
     def update(self, id_: str, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:

@@ -16,7 +16,7 @@ _INPUTS = ("settings", "secrets")
 class Watch(Protocol):
     """Built in the provider's process from the watcher's settings and secrets, merged.
 
-    In an update, `earlier` holds the settings with which it last passed.
+    In an update, `earlier` holds the settings with which it last passed, and what it found.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None: ...
@@ -33,7 +33,7 @@ class _Provider(dynamic.ResourceProvider):
         return dynamic.CreateResult(secrets.token_hex(8), self._wait(props))
 
     def update(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._wait(news, earlier=olds["settings"]))
+        return dynamic.UpdateResult(self._wait(news, earlier={**olds["found"], **olds["settings"]}))
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
         if any(has_unknowns(news.get(key)) or olds.get(key) != news.get(key) for key in _INPUTS):

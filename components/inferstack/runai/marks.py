@@ -8,7 +8,7 @@ def require_ours(found: str | None, ours: str, what: str, fix: str) -> None:
     """A mark is a digest of the project's, stack's and resource's names, and then the state's id."""
     names, _, state = (found or "").partition(".")
     rival = {"id": state} if state else UNMARKED
-    if found == ours or (names == ours.partition(".")[0] and rival["id"] in ids_to_take_over()):
+    if ours in (found, names) or (names == ours.partition(".")[0] and rival["id"] in ids_to_take_over()):
         return
     if names != ours.partition(".")[0]:
         raise Failure(f"{what} that this stack did not make.\n  {fix}")

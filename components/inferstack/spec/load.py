@@ -120,12 +120,12 @@ def _stack(
 
 def _ignored_cluster_settings(config: Mapping[str, object], stack: Stack) -> Iterator[Problem]:
     """They configure Pulumi's default provider, and each target has its own."""
-    targets = stack.targets.items()
-    unnamed = [name for name, it in targets if isinstance(it, KubernetesTarget) and not it.context]
-    for key in ("kubernetes:context", "kubernetes:kubeconfig", "kubernetes:cluster"):
-        if unnamed and key in config:
-            message = f"does not apply to targets.{unnamed[0]}, which would go to the current context."
-            yield Problem(key, message, f"Set targets.{unnamed[0]}.context, and KUBECONFIG for the file.")
+    clusters = {name: it for name, it in stack.targets.items() if isinstance(it, KubernetesTarget)}
+    unnamed = [name for name, it in clusters.items() if not it.context]
+    for key, names in (("context", unnamed), ("kubeconfig", list(clusters)), ("cluster", list(clusters))):
+        if names and f"kubernetes:{key}" in config:
+            fix = f"Remove it. Set targets.{names[0]}.context, and KUBECONFIG for the file."
+            yield Problem(f"kubernetes:{key}", f"does not apply to targets.{names[0]}.", fix)
 
 
 def _nested_secret(path: str) -> Problem:

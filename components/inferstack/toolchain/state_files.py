@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -13,7 +14,8 @@ from inferstack.toolchain.cache import say, write_file
 
 # The state, its backup, and the copies in the history, with room to grow.
 _COPIES, _MARGIN_BYTES = 8, 2**20
-_SAFE_TO_REPEAT = ("pulumi-python:dynamic/inferstack:", "command:remote:Command")
+# A Run:ai workload that is not in the state would hold its GPUs unnoticed.
+_SAFE_TO_FORGET = re.compile(r"pulumi-python:dynamic/inferstack:(?!Runai)|command:remote:Command")
 
 
 def require_room(state: Path) -> None:
@@ -41,7 +43,7 @@ def mend(state: Path) -> None:
         saved = _restore(state, copies)
     latest = saved.get("checkpoint", {}).get("latest") or {}
     pending = latest.get("pending_operations") or []
-    unsafe = [each for each in pending if not each["resource"]["type"].startswith(_SAFE_TO_REPEAT)]
+    unsafe = [each for each in pending if not _SAFE_TO_FORGET.match(each["resource"]["type"])]
     if unsafe != pending:
         latest["pending_operations"] = unsafe
         write_file(state, json.dumps(saved, indent=4))

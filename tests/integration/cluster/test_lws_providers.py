@@ -113,6 +113,32 @@ def test_a_missing_namespace_is_made_and_another_stacks_objects_are_left_alone(b
         provider.create(guard_inputs(access, "second"))
 
 
+def test_a_state_whose_objects_another_has_marked_can_neither_delete_nor_move_them(
+    cluster, namespace, access
+):
+    provider, ours, theirs = (
+        guard._GuardProvider(),
+        guard_inputs(access, "prod"),
+        guard_inputs(access, "prod"),
+    )
+    theirs["owner"] = {"id": "them", "name": "the other project"}
+    unmarked = {key: value for key, value in provider.create(theirs).outs.items() if key != "owner"}
+    guard._OWNERS_OF_THIS_RUN.clear()
+    with pytest.raises(Failure, match="held by the other project"):
+        guard._SealProvider().delete("", unmarked)
+    with pytest.raises(Failure, match="taken over by the other project"):
+        provider.update("", unmarked, {**ours, "access": {**access, "namespace": f"{namespace}-2"}})
+
+
+def test_a_move_into_the_namespace_of_an_unmarked_stack_is_refused(cluster, namespace, access):
+    provider = guard._GuardProvider()
+    with cluster.namespace("left") as left:
+        made = provider.create(guard_inputs({**access, "namespace": left}, "prod")).outs
+        cluster.kubectl.apply([Scope.of_stack(namespace, "prod").object("v1", "ServiceAccount", "pool-pods")])
+        with pytest.raises(Failure, match="has left no mark"):
+            provider.update("", made, guard_inputs(access, "prod"))
+
+
 def test_a_tenant_with_one_namespace_and_a_credential_plugin_gets_by(cluster, namespace, access):
     def kubectl(*arguments):
         return cluster.kubectl("-n", namespace, *arguments)

@@ -56,7 +56,15 @@ def test_another_users_engine_on_our_port_gets_no_request_and_is_no_green(first,
 
 
 def test_taking_over_is_deliberate_and_the_old_state_then_harms_nothing(first, second):
-    second.up(re.search(r"INFERSTACK_TAKE_OVER=\w+", second.failed_up())[0])
+    deliberately = re.search(r"INFERSTACK_TAKE_OVER=\w+", second.failed_up())[0]
+    second.target["basePort"] = first.target["basePort"]
+    second.deployments |= {"smol": first.deployments["smol"]}
+    second.target["python"] = first.target["python"]
+    second.deployments["broken"] = {**first.deployments["smol"], "extraArgs": ["--fake-crash"]}
+    second.failed_up(deliberately)
+    assert complete(first.served, "smol").status_code == 200
+    del second.deployments["broken"]
+    second.up()
     before, served = second.pids(), second.outputs()
     assert str(second.directory) in first.failed_up()
     first.destroy()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.integration.upgrade import running
+from tests.testbed.clone import Clone
 from tests.testbed.load import steady_requests
 from tests.testbed.releases import RELEASED, SABOTAGES, TODAY, later_release
 
@@ -113,6 +114,18 @@ def test_an_example_program_of_the_release_runs_unchanged(program, release, tmp_
             stack.project.target["cache"]["changeGroup"] = True
         assert upgrade(stack, TODAY) == NOTHING
         destroy(stack)
+
+
+@thorough
+def test_a_second_clone_cannot_take_what_the_release_deployed(release, tmp_path, request):
+    (tmp_path / "second").mkdir()
+    with running.dev(tmp_path, release, request) as stack:
+        deploy(stack)
+        engines, second = stack.engines(), Clone(tmp_path / "second", "dev")
+        second.env["INFERSTACK_HOME"] = str(stack.project.services)
+        assert "INFERSTACK_TAKE_OVER=unmarked" in second.failed_up()
+        second.destroy()
+        assert stack.engines() == engines and stack.ask().status_code == 200
 
 
 @thorough

@@ -1,5 +1,6 @@
 import pytest
 
+from inferstack.edge.watch import GivenCertificateWatch
 from inferstack.errors import Failure
 from inferstack.resources import secret
 
@@ -30,3 +31,13 @@ def test_the_key_that_an_older_state_kept_behind_a_given_one_is_dropped():
     old = {"prefix": "sk-", "rotation": "", "value": "sk-replaced-long-ago"}
     assert secret._Provider().diff("", old, GIVEN).changes
     assert secret._Provider().update("", old, GIVEN).outs["value"] != old["value"]
+
+
+def test_a_colleague_who_lacks_the_certificate_does_not_drop_it(monkeypatch, tmp_path):
+    given, lacking = {"given": True, "rotation": ""}, {"given": False, "rotation": ""}
+    earlier = {**given, **GivenCertificateWatch(given).wait()}
+    assert GivenCertificateWatch({**lacking, "earlier": earlier}).wait() == {}
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Failure, match="is not set here"):
+        GivenCertificateWatch({**lacking, "earlier": earlier}).wait()
+    assert GivenCertificateWatch({**lacking, "rotation": "1", "earlier": earlier}).wait() == {}

@@ -59,7 +59,8 @@ def is_meant(owners: str | None) -> bool:
     """The mark is read each time, because a stack can be taken over while it runs."""
     try:
         with open(setting("OWNER_FILE", "")) as mark:
-            return not owners or json.load(mark)["id"] in owners
+            ours = json.load(mark)
+        return not owners or any(ours[key] and ours[key] in owners for key in ("id", "former"))
     except OSError:
         return True
 

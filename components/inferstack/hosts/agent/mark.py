@@ -51,7 +51,9 @@ class Mark:
         with self._locked():
             self.require_no_rival(taken_over)
             self.folder.mkdir(mode=0o700, exist_ok=True)
-            write_file(self.file, json.dumps(self.owner))
+            # The edge names the former owner in its checks until it has been reloaded.
+            former = self.holder.get("former") if self.is_ours else self.holder["id"]
+            write_file(self.file, json.dumps({**self.owner, "former": former}))
             yield
 
     def release_if_empty(self) -> None:

@@ -35,6 +35,7 @@ class Unit:
         self.proxies = {proxy["service"]: proxy for proxy in description["proxies"]}
         self.place = [description["target"], description["host"]]
         self.mark = Mark(self.folder.parent, request.get("owner"))
+        self._owner = [*self.place, self.mark.owner["id"]]
 
     def service(self, name: str) -> Service:
         return Service(self.folder / name)
@@ -99,11 +100,10 @@ class Unit:
 
     def remove(self, _request: AgentRequest) -> None:
         record = read_json(self.folder / "applied.json")
-        # Under a new address or target name, this unit has been taken over just before the old one's delete.
-        if record and record["owner"] != self.place:
+        # Another state may have taken this unit over. So may this one, under a new address or target name,
+        # just before the old one's delete.
+        if record and record["owner"] not in (self.place, self._owner):
             return
-        if record and record.get("state") not in (None, self.mark.owner["id"]):
-            return  # another state has taken it over
         self._remove(self._present())
         shutil.rmtree(self.folder, ignore_errors=True)
         self.mark.release_if_empty()
@@ -132,7 +132,7 @@ class Unit:
     def _record(self, request: AgentRequest) -> dict[str, Any]:
         text = json.dumps([self.description, request["files"]], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()
-        return {"owner": self.place, "state": self.mark.owner["id"], "digest": digest}
+        return {"owner": self._owner, "digest": digest}
 
     def _install_engine(self, request: AgentRequest) -> tuple[Path, Path]:
         """The engine's program, and the folder from which it loads the model."""
