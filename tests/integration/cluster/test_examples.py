@@ -2,10 +2,14 @@
 
 import secrets
 
+import pytest
+
 from inferstack.verify.completion import require_token
 from tests.integration.cluster.lws_stack import LwsStack
 from tests.testbed.cluster.hub import REVISION
 from tests.testbed.needs import ROOT
+
+pytestmark = pytest.mark.thorough
 
 
 def test_the_components_serve_in_another_program(tmp_path, cluster, hub):

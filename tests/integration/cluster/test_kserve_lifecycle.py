@@ -11,6 +11,8 @@ from tests.integration.cluster.kserve_stack import kserve_stack, never_down, pri
 from tests.testbed.cluster.hub import Hub
 from tests.testbed.waiting import eventually
 
+pytestmark = pytest.mark.thorough
+
 # Each of these means something to Go's templates, to the kubelet or to a shell.
 AWKWARD = """{{ .Name }} {{{x}}} `$(HOME)` $$ "it's" """
 ARGUMENTS = ["--chat-template", AWKWARD]

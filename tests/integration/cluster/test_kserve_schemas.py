@@ -9,6 +9,8 @@ from tests.testbed.needs import ROOT, shared_data
 from tests.testbed.waiting import eventually
 from tests.unit.kserve.stacks import ONE_NODE, pair
 
+pytestmark = pytest.mark.thorough
+
 OPENSHIFT_AI = {"openshift": True, "route": True, "nodes": 4, "imagePullSecrets": ["registry"]}
 RAY = {"launcher": "ray", "image": "example.com/vllm-with-ray:0.35.0"}
 

@@ -1,7 +1,11 @@
 """Real vLLM in KServe's head and worker pods, through the edge."""
 
+import pytest
+
 from tests.integration.cluster.kserve_stack import kserve_stack, roles
 from tests.testbed.cluster.hub import Hub
+
+pytestmark = pytest.mark.thorough
 
 
 def test_a_head_and_a_rankless_worker_serve_at_pp_2(cluster, tmp_path):

@@ -5,6 +5,8 @@ import pytest
 from tests.integration.cluster.lws_stack import LwsStack, lws_stack
 from tests.testbed.cluster.hub import Hub
 
+pytestmark = pytest.mark.thorough
+
 SOON = 300
 """Seconds for a whole `up` on a busy machine."""
 

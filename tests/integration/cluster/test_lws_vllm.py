@@ -5,6 +5,8 @@ import pytest
 from tests.integration.cluster.lws_stack import ARBITRARY_UID, lws_stack
 from tests.testbed.cluster.hub import Hub
 
+pytestmark = pytest.mark.thorough
+
 QUESTION = {
     "messages": [{"role": "user", "content": "What is the capital of France?"}],
     "max_tokens": 16,

@@ -17,6 +17,8 @@ from tests.testbed.cluster.layout import GPUS, STORAGE_CLASS
 from tests.testbed.needs import ROOT
 from tests.testbed.waiting import eventually
 
+pytestmark = pytest.mark.thorough
+
 KINDS_HERE = pytest.mark.parametrize("kind", ["lws", "kserve"])
 
 

@@ -54,7 +54,7 @@ def test_the_wheel_holds_every_file_of_the_package(repository, wheel):
         )
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_from_an_empty_folder_to_a_chat_completion(origin, request, repository, tmp_path):
     source = request.getfixturevalue("wheel") if origin == "wheel" else f"git+{repository.as_uri()}"
     env = {**ENV, "INFERSTACK_HOME": str(tmp_path / "services")}

@@ -20,6 +20,8 @@ from tests.testbed.runai.server import FakeRunai
 from tests.testbed.runai.tenant import CLIENT_SECRET
 from tests.testbed.waiting import eventually
 
+pytestmark = pytest.mark.thorough
+
 DEPLOYMENT = {
     "model": SMOL,
     "pipelineParallelSize": 2,

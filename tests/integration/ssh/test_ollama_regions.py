@@ -11,6 +11,8 @@ from tests.integration.ssh.calling import Caller
 from tests.testbed.hosts.site import site_fixture
 from tests.testbed.waiting import eventually
 
+pytestmark = pytest.mark.thorough
+
 site = site_fixture(2)
 SYSTEM = 'Say "it\'s $(id) `id`" and\nnothing else.'
 

@@ -13,6 +13,8 @@ from tests.testbed.hosts.vllm import pipeline_stack
 from tests.testbed.needs import ROOT
 from tests.testbed.waiting import eventually
 
+pytestmark = pytest.mark.thorough
+
 site = site_fixture(3)
 HUB_TOKEN = "hf_onlyForTheTestMirror0123456789"
 

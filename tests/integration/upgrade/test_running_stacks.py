@@ -94,6 +94,7 @@ def test_with_a_lock_nothing_restarts_and_no_request_is_lost(target, release, la
         destroy(stack)
 
 
+@thorough
 @pytest.mark.parametrize("target", TARGETS)
 def test_without_a_lock_the_preview_shows_every_restart_and_outage(target, release, later, tmp_path, request):
     with target(tmp_path, release, request) as stack:

@@ -36,6 +36,7 @@ def test_the_predicted_kv_cache_is_what_vllm_logs(clone):
     assert (row["state"], row["running"], row["waiting"], row["kvUsePercent"]) == ("ready", 0, 0, 0)
 
 
+@pytest.mark.thorough
 def test_an_engine_that_answers_health_but_cannot_generate_fails_up_beside_a_healthy_replica(clone):
     clone.deployments["eager"] = {
         **clone.deployments["smol"],
@@ -49,6 +50,7 @@ def test_an_engine_that_answers_health_but_cannot_generate_fails_up_beside_a_hea
     assert complete(clone.served, "smol").status_code == 200
 
 
+@pytest.mark.thorough
 def test_the_next_up_recovers_and_a_single_process_gives_the_same_answer(clone):
     clone.deployments["eager"] = {
         **clone.deployments["smol"],
