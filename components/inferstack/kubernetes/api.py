@@ -13,6 +13,7 @@ from kubernetes import client, config
 from kubernetes.stream.ws_client import portforward_call
 
 from inferstack.errors import Failure
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.verify.forward import local_port
 
@@ -27,18 +28,6 @@ _CLUSTER_SCOPED = frozenset(
     }
 )
 _CONNECT_SECONDS, _READ_SECONDS = 5, 30
-
-
-class ApiError(Failure):
-    """`status` is the HTTP status, or 0 where no answer came."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def transient(self) -> bool:
-        return self.status in (0, 429) or self.status >= 500
 
 
 def _configuration(context: str | None, kubeconfig: str | None) -> Any:

@@ -12,9 +12,11 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
+from inferstack.kubernetes.api_error import ApiError
+from inferstack.kubernetes.identity import cluster_marks, require_same_cluster
 from inferstack.kubernetes.ledger import Ledger, ObjectId, object_id, require_no_owner
 from inferstack.kubernetes.manifests.names import STACK, Manifest
-from inferstack.resources.dynamic import has_unknowns, without_traceback
+from inferstack.resources.dynamic import has_unknowns, resolve, without_traceback
 from inferstack.resources.owner import stack_owner
 
 if TYPE_CHECKING:
@@ -27,14 +29,11 @@ _OWNERS_OF_THIS_RUN: set[str] = set()
 
 def connect(access: Mapping[str, Any]) -> "ClusterApi":
     # The client takes a second to import, which a program and a first preview can do without.
-    from inferstack.kubernetes.api import ClusterApi
-
-    return ClusterApi.from_settings(access)
+    api: ClusterApi = resolve("inferstack.kubernetes.api:ClusterApi").from_settings(access)
+    return api
 
 
 def _marks(api: "ClusterApi", remembered: Mapping[str, str] | None = None) -> dict[str, str]:
-    from inferstack.kubernetes.identity import cluster_marks, require_same_cluster
-
     found = cluster_marks(api)
     if remembered:
         require_same_cluster(remembered, found)
@@ -99,8 +98,6 @@ class _GuardProvider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(self._prepare(news, olds))
 
     def diff(self, _id: str, olds: dict[str, Any], news: dict[str, Any]) -> dynamic.DiffResult:
-        from inferstack.kubernetes.identity import cluster_marks, require_same_cluster
-
         if has_unknowns(news.get("access")):
             return dynamic.DiffResult(changes=True)
         try:
@@ -132,8 +129,6 @@ class _GuardProvider(dynamic.ResourceProvider):
         return dynamic.ReadResult(id_, props)
 
     def _prepare(self, props: dict[str, Any], olds: Mapping[str, Any]) -> dict[str, Any]:
-        from inferstack.kubernetes.api import ApiError
-
         with without_traceback():
             api = connect(props["access"])
             _marks(api, olds.get("marks"))

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from inferstack.errors import Failure
-from inferstack.kubernetes.api import ApiError, ClusterApi
+from inferstack.kubernetes.api_error import ApiError
+
+if TYPE_CHECKING:
+    from inferstack.kubernetes.api import ClusterApi
 
 ACCEPT_VARIABLE = "INFERSTACK_ACCEPT_CLUSTER"
 
 
-def cluster_marks(api: ClusterApi) -> dict[str, str]:
+def cluster_marks(api: "ClusterApi") -> dict[str, str]:
     """The UIDs of kube-system and of our namespace, as far as the user may read them, and the address."""
     marks = {"server": api.server}
     for namespace in ("kube-system", api.namespace):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from inferstack.errors import Failure
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.manifests.names import PART_OF, STACK, Manifest
 from inferstack.ownership import TAKE_OVER, UNMARKED, Owner, how_to_take_over, ids_to_take_over
 
@@ -118,8 +119,6 @@ class Ledger:
         return self.api.get(*name.split())
 
     def _write(self, data: dict[str, str]) -> None:
-        from inferstack.kubernetes.api import ApiError
-
         metadata = {"name": self._name, "labels": {**PART_OF, **_LABEL}}
         try:
             self.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})

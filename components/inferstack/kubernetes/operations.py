@@ -9,7 +9,8 @@ import requests
 
 from inferstack.engines.launch import API_PORT
 from inferstack.errors import Failure
-from inferstack.kubernetes.api import ApiError, ClusterApi
+from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.doctor.controller import Controller
 from inferstack.kubernetes.doctor.examination import examine
 from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects

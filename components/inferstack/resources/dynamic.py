@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from inferstack.errors import Failure, Refusal
 _Shown = type("inferstack", (Failure,), {"__module__": "builtins"})
 # States hold these names, and `refresh` uses them without running the program.
 _RENAMED = {"inferstack.runai.watch:DownloadWatch": "inferstack.runai.watch:TrainingWatch"}
+# Providers run in threads, and two that import one package from different ends see half of it.
+_IMPORTING = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -46,4 +49,5 @@ def whole_numbers(value: Any) -> Any:
 def resolve(reference: str) -> Any:
     """The object that `module:name` stands for."""
     module, _, name = _RENAMED.get(reference, reference).partition(":")
-    return getattr(importlib.import_module(module), name)
+    with _IMPORTING:
+        return getattr(importlib.import_module(module), name)

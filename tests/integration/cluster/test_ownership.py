@@ -5,12 +5,14 @@ import re
 import pytest
 
 from tests.integration.cluster.lws_stack import LwsStack, lws_stack
+from tests.testbed.cluster.hub import Hub
 from tests.testbed.load import steady_requests
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory, cluster, hub):
-    with lws_stack(tmp_path_factory.mktemp("first"), cluster, hub, cluster.images.fake_vllm) as stack:
+def first(tmp_path_factory, cluster):
+    folder = tmp_path_factory.mktemp("first")
+    with Hub(cluster) as hub, lws_stack(folder, cluster, hub, cluster.images.fake_vllm) as stack:
         stack.chat["pipelineParallelSize"] = 1
         stack.up()
         yield stack

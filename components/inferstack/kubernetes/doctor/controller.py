@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from inferstack.kubernetes.api import ApiError, ClusterApi
+from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.operations import Check
 from inferstack.spec.scalars import version_key

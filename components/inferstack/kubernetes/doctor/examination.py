@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from inferstack.errors import Failure
-from inferstack.kubernetes.api import ApiError, ClusterApi
+from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.doctor.access import api_checks, permission_checks, secret_checks
 from inferstack.kubernetes.doctor.capacity import capacity_checks
 from inferstack.kubernetes.doctor.controller import Controller, cluster_check, controller_checks

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from inferstack.kubernetes.api import ApiError
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.doctor.controller import SAMPLE_NAME, Controller
 from inferstack.kubernetes.kserve.names import INFERENCE_SERVICE, REPLICA
 from inferstack.kubernetes.kserve.objects import release_annotations, service_objects

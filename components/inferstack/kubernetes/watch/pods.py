@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from inferstack.errors import Failure
-from inferstack.kubernetes.api import ApiError, ClusterApi
+from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.manifests.names import DEPLOYMENT, PART_OF, REVISION, Manifest
 from inferstack.kubernetes.watch import diagnosis
 from inferstack.kubernetes.watch.diagnosis import Crash, is_ready, is_terminating, name_of
