@@ -6,7 +6,7 @@ from inferstack.edge import body, replies
 from inferstack.edge.addresses import host_and_port
 from inferstack.edge.limits import key_limits
 from inferstack.edge.pools import ModelPool
-from inferstack.edge.replies import refuse
+from inferstack.edge.replies import own_backend, refuse, refuse_early
 from inferstack.edge.secret_files import CERTIFICATE_FILE, KEYS_FILE, uses_tls
 from inferstack.edge.syntax import Section, map_file
 from inferstack.edge.values import Site
@@ -65,21 +65,22 @@ def public_frontend(edge: Edge, pools: Sequence[ModelPool], site: Site) -> Secti
     section.files[_ROUTES_FILE] = map_file({route: route for route in (*OPENAI_ROUTES, *OLLAMA_ROUTES)})
     section.files[_HEAD_FILE] = f"{_WHOLE_HEAD}\n"
     section.include(_cors(edge))
-    section.add(
-        refuse(
+    section.include(
+        refuse_early(
             401,
             "invalid_api_key",
             "Send a valid key as Authorization: Bearer KEY.",
             "WWW-Authenticate Bearer",
             "Connection close",
+            when=f"!{{ http_auth_bearer,sha2(256),hex,map({KEYS_FILE}),set-var(txn.key) -m found }}",
         )
-        + f" unless {{ http_auth_bearer,sha2(256),hex,map({KEYS_FILE}),set-var(txn.key) -m found }}"
     )
     section.include(key_limits(edge))
     section.include(_reading(edge, pools))
     section.include(_cost(edge))
     section.include(_simple_route(edge, pools))
     section.add(
+        "use_backend %[var(req.refusal)] if { var(req.refusal) -m found }",
         f"use_backend %[var(txn.pool),map({_OLLAMA_POOLS_FILE})] if {{ var(txn.route) -m beg /api/ }}",
         "use_backend %[var(txn.pool)]",
         "default_backend edge",
@@ -99,6 +100,8 @@ def _first_head() -> list[str]:
     return [
         "mode tcp",
         "tcp-request inspect-delay 10s",
+        "# These rules run for each later request too, which has no raw bytes to wait for.",
+        "tcp-request content accept if { var(sess.whole) -m found }",
         f"tcp-request content set-var(sess.read) req.len if {{ req.len gt {most} }}"
         f" || {{ req.payload(0,0) -m reg -f {_HEAD_FILE} }}",
         f"tcp-request content set-var(sess.whole) bool(1) if {{ var(sess.read) -m int le {most} }}"
@@ -115,16 +118,16 @@ def _cost(edge: Edge) -> Section:
         f"One request may start {edge.max_sequences} sequences: its prompts times n. Send several requests."
     )
     uuid = "Callers share the cache of media, so a part may not name its own uuid. Leave it out."
-    return Section(
-        [
-            "http-request set-var(req.verdict) str(unread) if { var(txn.pool) -m found }"
-            f" {{ req.body -m reg -f {_COSTLY_FILE} }}",
-            f"http-request lua.judge_request {edge.max_sequences} if {{ var(req.verdict) -m found }}",
-            refuse(400, "media_uuid_not_allowed", uuid) + " if { var(req.verdict) -m str uuid }",
-            refuse(400, "too_many_sequences", too_many) + " if { var(req.verdict) -m str too-many unread }",
-        ],
-        {_COSTLY_FILE: f"{body.MAY_BE_COSTLY}\n"},
+    section = Section(files={_COSTLY_FILE: f"{body.MAY_BE_COSTLY}\n"})
+    section.add(
+        "http-request set-var(req.verdict) str(unread) if { var(txn.pool) -m found }"
+        f" {{ req.body -m reg -f {_COSTLY_FILE} }}",
+        f"http-request lua.judge_request {edge.max_sequences} if {{ var(req.verdict) -m found }}",
     )
+    verdict = "{{ var(req.verdict) -m str {} }}".format
+    section.include(refuse_early(400, "media_uuid_not_allowed", uuid, when=verdict("uuid")))
+    section.include(refuse_early(400, "too_many_sequences", too_many, when=verdict("too-many unread")))
+    return section
 
 
 def own_answers(edge: Edge, pools: Sequence[ModelPool]) -> Section:
@@ -163,38 +166,45 @@ def own_answers(edge: Edge, pools: Sequence[ModelPool]) -> Section:
 
 
 def _reading(edge: Edge, pools: Sequence[ModelPool]) -> Section:
-    largest = quantity_bytes(edge.max_body_size)
-    message = f"The body is larger than {largest} bytes."
-    answer = (
-        f"http-request set-var-fmt(txn.too_large) '{replies.error_body(413, 'request_too_large', message)}'"
-    )
-    discard = "http-request use-service lua.refuse_after_body if { var(txn.too_large) -m found }"
     models = {rf"\A{body.spellings(pool.served_name)}\z": pool.name for pool in pools}
     # Ollama's clients add the tag that a name without one stands for.
     for pool in pools:
         if pool.ollama is pool and ":" not in pool.served_name:
             models.setdefault(rf"\A{body.spellings(pool.served_name + ':latest')}\z", pool.name)
-    return Section(
-        [
-            refuse(413, "request_too_large", message)
-            + f" if {{ req.body_size gt {largest} }} {{ req.hdr(expect) -m found }}",
-            f"{answer} if {{ req.body_size gt {largest} }}",
-            discard,
-            # A huge head would fill the buffer, and the wait would end before the body has.
-            refuse(413, "request_too_large", "The URL or the headers are too long.")
-            + f" if {{ url,length gt {_LONGEST_URL} }} || {{ req.hdrs,length gt {_LARGEST_HEADERS} }}",
-            f"http-request wait-for-body time {_BODY_SECONDS}s",
-            f"{answer} if {{ req.body_len gt {largest} }}",
-            discard,
-            f"http-request set-var(txn.pool) req.body,map_regm({_FIELDS_FILE}),set-var(req.fields)"
-            f",{_FIRST_LINE},map_reg({_MODELS_FILE}) if METH_POST {{ var(txn.route) -m found }}",
-        ],
-        {
-            _FIELDS_FILE: map_file({body.FIELDS: body.FIELDS_FOUND}),
-            _MODELS_FILE: map_file(models),
-            NAMES_FILE: map_file({pool.name: pool.json_name for pool in pools}),
-        },
+    section = _size_limits(quantity_bytes(edge.max_body_size))
+    section.add(
+        f"http-request set-var(txn.pool) req.body,map_regm({_FIELDS_FILE}),set-var(req.fields)"
+        f",{_FIRST_LINE},map_reg({_MODELS_FILE}) if METH_POST {{ var(txn.route) -m found }}"
     )
+    section.files |= {
+        _FIELDS_FILE: map_file({body.FIELDS: body.FIELDS_FOUND}),
+        _MODELS_FILE: map_file(models),
+        NAMES_FILE: map_file({pool.name: pool.json_name for pool in pools}),
+    }
+    return section
+
+
+def _size_limits(largest: int) -> Section:
+    message, long_head = f"The body is larger than {largest} bytes.", "The URL or the headers are too long."
+    answer = replies.error_body(413, "request_too_large", message)
+    section = own_backend(
+        "request_too_large",
+        [
+            refuse(413, "request_too_large", message) + " if { req.hdr(expect) -m found }",
+            "# A client that is still sending would see a broken pipe, and not the answer.",
+            f"http-request set-var-fmt(txn.too_large) '{answer}'",
+            "http-request use-service lua.refuse_after_body",
+        ],
+        f"{{ req.body_size gt {largest} }}",
+    )
+    # A huge head would fill the buffer, and the wait would end before the body has.
+    heads = (f"{{ url,length gt {_LONGEST_URL} }}", f"{{ req.hdrs,length gt {_LARGEST_HEADERS} }}")
+    section.include(own_backend("head_too_large", [refuse(413, "request_too_large", long_head)], *heads))
+    section.add(
+        f"http-request wait-for-body time {_BODY_SECONDS}s",
+        replies.hand_over("request_too_large", f"{{ req.body_len gt {largest} }}"),
+    )
+    return section
 
 
 def _simple_route(edge: Edge, pools: Sequence[ModelPool]) -> Section:
@@ -206,20 +216,20 @@ def _simple_route(edge: Edge, pools: Sequence[ModelPool]) -> Section:
         for name, key in edge.all_keys.items()
         if (allowed := [pool for pool in choices if key.may_use(pool.served_name)])
     }
-    return Section(
-        [
-            f"acl simple var(txn.route) -m str {SIMPLE_ROUTE}",
-            refuse(400, "missing_prompt", "The body must be a JSON object with a prompt that is not empty.")
-            + f" if simple METH_POST !{{ req.body -m reg -f {_PROMPT_FILE} }}",
-            f"http-request set-var(txn.added_model) var(txn.key),map({_DEFAULT_POOLS_FILE})"
-            rf",set-var(txn.pool),map({_MEMBERS_FILE}) if simple {{ var(req.fields) -m beg \n }}",
-        ],
-        {
-            _PROMPT_FILE: f"{body.HAS_PROMPT}\n",
-            _DEFAULT_POOLS_FILE: map_file(defaults),
-            _MEMBERS_FILE: map_file({pool.name: f',"model":"{pool.json_name}"' for pool in choices}),
-        },
+    section = Section([f"acl simple var(txn.route) -m str {SIMPLE_ROUTE}"])
+    message = "The body must be a JSON object with a prompt that is not empty."
+    lacking = f"simple METH_POST !{{ req.body -m reg -f {_PROMPT_FILE} }}"
+    section.include(refuse_early(400, "missing_prompt", message, when=lacking))
+    section.add(
+        f"http-request set-var(txn.added_model) var(txn.key),map({_DEFAULT_POOLS_FILE})"
+        rf",set-var(txn.pool),map({_MEMBERS_FILE}) if simple {{ var(req.fields) -m beg \n }}"
     )
+    section.files |= {
+        _PROMPT_FILE: f"{body.HAS_PROMPT}\n",
+        _DEFAULT_POOLS_FILE: map_file(defaults),
+        _MEMBERS_FILE: map_file({pool.name: f',"model":"{pool.json_name}"' for pool in choices}),
+    }
+    return section
 
 
 def _cors(edge: Edge) -> Section:
@@ -228,16 +238,20 @@ def _cors(edge: Edge) -> Section:
     anyone = "*" in edge.cors_origins
     known = "" if anyone else f" if {{ req.fhdr(origin) -m str -f {_ORIGINS_FILE} }}"
     allowed = "{ var(txn.origin) -m found }"
-    return Section(
+    preflight = (
+        "http-request return status 204 hdr Access-Control-Allow-Methods 'GET, POST'"
+        " hdr Access-Control-Allow-Headers %[req.fhdr(access-control-request-headers)]"
+        " hdr Access-Control-Max-Age 3600 hdr Connection close"
+    )
+    section = Section(
         [
-            f"http-request set-var(txn.origin) {'str(*)' if anyone else 'req.fhdr(origin)'}{known}",
-            "http-request set-var(req.asked) req.fhdr(access-control-request-headers) if METH_OPTIONS",
-            "http-request return status 204 hdr Access-Control-Allow-Methods 'GET, POST'"
-            " hdr Access-Control-Allow-Headers %[var(req.asked)]"
-            f" hdr Access-Control-Max-Age 3600 hdr Connection close if METH_OPTIONS {allowed}",
+            # HAProxy 2.6 warns of a formatted value that comes after a rule that reads a header.
             f"http-after-response set-header Access-Control-Allow-Origin %[var(txn.origin)] if {allowed}",
             f"http-after-response set-header Access-Control-Expose-Headers Retry-After if {allowed}",
             "http-after-response add-header Vary Origin",
+            f"http-request set-var(txn.origin) {'str(*)' if anyone else 'req.fhdr(origin)'}{known}",
         ],
         {} if anyone else {_ORIGINS_FILE: "".join(f"{origin}\n" for origin in edge.cors_origins)},
     )
+    section.include(own_backend("preflight", [preflight], f"METH_OPTIONS {allowed}"))
+    return section

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from inferstack.edge.pools import ModelPool
+from inferstack.edge.syntax import Section
 from inferstack.spec.edge import Edge
 
 MODEL_LISTS_FILE = "model-lists.map"
@@ -31,6 +32,20 @@ def error_body(status: int, code: str, message: str) -> str:
 def refuse(status: int, code: str, message: str, *headers: str) -> str:
     """The start of a rule; its condition follows. `message` is our own text, never a user's."""
     return f"http-request return {_reply(status, code, message, *headers)}"
+
+
+def hand_over(name: str, condition: str) -> str:
+    """For the public port, whose answers HAProxy counts only in a backend. No further rule of it runs."""
+    return f"http-request allow if {condition} {{ str(edge:{name}),set-var(req.refusal) -m found }}"
+
+
+def own_backend(name: str, rules: list[str], *conditions: str) -> Section:
+    lines = [hand_over(name, condition) for condition in conditions]
+    return Section(lines, backends=[f"backend edge:{name}", *rules])
+
+
+def refuse_early(status: int, code: str, message: str, *headers: str, when: str) -> Section:
+    return own_backend(code, [refuse(status, code, message, *headers)], when)
 
 
 def failure_replies() -> list[str]:

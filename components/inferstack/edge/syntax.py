@@ -12,6 +12,8 @@ class Section:
 
     lines: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
+    backends: list[str] = field(default_factory=list)
+    """The lines of whole sections that `lines` name. They go last."""
 
     def add(self, *lines: str) -> None:
         self.lines += lines
@@ -19,10 +21,12 @@ class Section:
     def include(self, other: "Section") -> None:
         self.lines += other.lines
         self.files |= other.files
+        self.backends += other.backends
 
     def text(self) -> str:
+        lines = [*self.lines, *self.backends]
         return "".join(
-            f"\n{line}\n" if line.startswith(_KEYWORDS_AT_MARGIN) else f"    {line}\n" for line in self.lines
+            f"\n{line}\n" if line.startswith(_KEYWORDS_AT_MARGIN) else f"    {line}\n" for line in lines
         ).lstrip()
 
 

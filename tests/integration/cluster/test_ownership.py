@@ -70,4 +70,5 @@ def test_taking_over_is_deliberate_and_the_old_state_then_deletes_nothing(first,
     assert "was taken over" in first.destroy(check=False).text
     assert second.ask()
     second.destroy()
-    assert not second.get("configmaps", "--selector=inferstack.io/ledger")
+    (left,) = second.get("configmaps", "--selector=inferstack.io/ledger")
+    assert str(first.directory) in left["data"]["name"]

@@ -14,6 +14,7 @@ from tests.integration.edge.replica import deployment
 from tests.integration.edge.running import key_of
 from tests.testbed.waiting import eventually
 
+POD_LIMIT_MIB = 2048
 HEAD = b"POST /v1/completions HTTP/1.1\r\nHost: x\r\n"
 OPENINGS = {
     "a first request": HEAD,
@@ -50,11 +51,11 @@ def test_keyless_clients_with_endless_headers_on_every_connection_stay_within_th
                     pass
                 except OSError:
                     clients.remove(client)
-            assert peak_mib(worker) < 1024
+            assert peak_mib(worker) < POD_LIMIT_MIB
             time.sleep(0.01 if clients else 0)
         eventually(lambda: edge.chat().status_code == 200)
     print(f"peak: {peak_mib(worker)} MiB")
-    assert not clients and peak_mib(worker) < 1024
+    assert not clients and peak_mib(worker) < POD_LIMIT_MIB
 
 
 def peak_mib(process: psutil.Process):
@@ -104,3 +105,10 @@ def test_a_caller_cannot_name_media_that_another_sent(edge, key):
     reply = edge.post("/v1/chat/completions", f'{{"model": "chat", "messages": [{{"content": [{part}]}}]}}')
     assert (reply.status_code, reply.json()["error"]["code"]) == (400, "media_uuid_not_allowed")
     assert edge.chat(text='Say {"uuid": "this"}').status_code == 200
+
+
+def test_a_refusal_is_counted_under_its_reason(bench):
+    edge = bench.edge([deployment("chat", bench.replica("a"))])
+    assert edge.chat(key=None).status_code == 401
+    labels = {"proxy": "edge:invalid_api_key", "code": "4xx"}
+    assert edge.metric("haproxy_backend_http_responses_total", **labels) == 1

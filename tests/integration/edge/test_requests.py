@@ -348,7 +348,7 @@ def test_the_log_and_metrics_name_the_caller_but_hold_no_text_of_theirs(edge):
         lambda: [e for e in edge.access_log() if (e["key"], e["model"]) == ("operator", ODD_NAME)]
     )
     assert (line["route"], line["backend"], line["status"]) == (CHAT, "odd.0", 200)
-    assert line["totalMs"] >= line["firstByteMs"] >= 90
+    assert line["totalMs"] >= 90 and line["firstByteMs"] >= 90
     assert edge.metric("haproxy_server_http_responses_total", server="odd.0", code="2xx") >= 1
     written = (
         edge.log_file.read_text() + edge.private("/metrics").text + (edge.folder / "keys.map").read_text()

@@ -10,7 +10,7 @@ from tests.testbed.monitored import monitored_objects, of_kind, prometheus_progr
 OURS = 'namespace="inferstack-prod",stack="prod",target="pool"'
 LEADER, POOL = 'component="leader",deployment="chat",pod="chat-0"', 'proxy="model:chat"'
 FIRST_TOKEN = "vllm:time_to_first_token_seconds_bucket"
-REPLIES = "haproxy_frontend_http_responses_total"
+REPLIES = "haproxy_backend_http_responses_total"
 
 # A sample a minute for half an hour, by metric and labels.
 HEALTHY = {
@@ -20,8 +20,8 @@ HEALTHY = {
     ("haproxy_backend_active_servers", POOL): "2x30",
     ("haproxy_backend_backup_servers", POOL): "0x30",
     ("haproxy_server_status", f'{POOL},server="chat.1",state="UP"'): "1x30",
-    (REPLIES, 'proxy="public",code="2xx"'): "0+100x30",
-    (REPLIES, 'proxy="public",code="5xx"'): "0+1x30",
+    (REPLIES, 'proxy="model:chat",code="2xx"'): "0+100x30",
+    (REPLIES, 'proxy="model:chat",code="5xx"'): "0+1x30",
     ("vllm:num_requests_running", LEADER): "4x30",
     ("vllm:num_requests_waiting", LEADER): "3x10 0 3x10 0 3x8",
     ("vllm:generation_tokens_total", LEADER): "0+500x30",
@@ -41,7 +41,7 @@ CASES = {
         {**NO_ACTIVE, ("haproxy_server_status", f'{POOL},server="chat.1",state="UP"'): None},
         None,
     ),
-    "errors": ({(REPLIES, 'proxy="public",code="5xx"'): "0+10x30"}, "ErrorRateHigh"),
+    "errors": ({(REPLIES, 'proxy="model:chat",code="5xx"'): "0+10x30"}, "ErrorRateHigh"),
     "replica gone": ({("up", LEADER): None}, "ReplicasMissing"),
     "replica loading": ({("up", LEADER): "1x22 0x8"}, None),
     "hung": ({("vllm:generation_tokens_total", LEADER): "900x30"}, "EngineStalled"),

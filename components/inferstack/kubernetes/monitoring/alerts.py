@@ -18,10 +18,10 @@ def _rule(name: str, severity: str, minutes: int, expression: str, summary: str,
 
 
 def edge_rules(scope: str) -> list[Manifest]:
-    pools, public = f'{scope},proxy=~"model:.+"', f'{scope},proxy="public"'
+    pools = f'{scope},proxy=~"model:.+"'
     healthy = f"haproxy_backend_active_servers{{{pools}}} + haproxy_backend_backup_servers{{{pools}}}"
-    replies = "sum(rate(haproxy_frontend_http_responses_total{%s}[5m]))"
-    errors = replies % f'{public},code="5xx"'
+    replies = "sum(rate(haproxy_backend_http_responses_total{%s}[5m]))"
+    errors = replies % f'{scope},code="5xx"'
     return [
         _rule(
             "EdgeDown",
@@ -44,7 +44,7 @@ def edge_rules(scope: str) -> list[Manifest]:
             "ErrorRateHigh",
             "critical",
             10,
-            f"{errors} / {replies % public} > 0.05",
+            f"{errors} / {replies % scope} > 0.05",
             "{{ $value | humanizePercentage }} of requests end in a 5xx.",
             "A 503 is a full queue or a pool with no replica; others come from the engine's log.",
         ),

@@ -49,7 +49,7 @@ def _engine_panels(scope: str) -> Iterator[_Panel]:
 
 def _edge_panels(scope: str) -> Iterator[_Panel]:
     pools = f'{scope},proxy=~"model:.+"'
-    replies = f'haproxy_frontend_http_responses_total{{{scope},proxy="public"}}'
+    replies = f"haproxy_backend_http_responses_total{{{scope}}}"
     yield _Panel("Edge replies", "reqps", {"{{code}}": f"sum by (code) (rate({replies}[$__rate_interval]))"})
     healthy = f"haproxy_backend_active_servers{{{pools}}} + haproxy_backend_backup_servers{{{pools}}}"
     yield _Panel("Replicas that the edge finds healthy", "none", {"{{proxy}}": f"min by (proxy) ({healthy})"})
