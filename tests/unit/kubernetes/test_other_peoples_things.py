@@ -35,6 +35,7 @@ def test_a_whole_stack_follows_the_provider_that_it_is_given():
     plan, settings = planned(llama=SMALL), {"context": "eu", "kubeconfig": "eu.yaml"}
     made = registered(lambda: InferenceStack("all", plan=plan, directory=NOWHERE, opts=under(**settings)))
     reaching = [it for it in made if it.typ.endswith((":kubernetes", ":Claim", ":Watcher", "Guard", "Seal"))]
+    reaching = [it for it in reaching if it.name != "edge-certificate"]  # it calls no cluster
     assert len(reaching) > 10
     assert not [
         it.name for it in reaching if not all(f'"{v}"' in json.dumps(it.inputs) for v in settings.values())
