@@ -7,7 +7,7 @@ from pulumi import dynamic
 
 from inferstack.errors import Failure
 from inferstack.plan.downloads import gib_for_two_revisions
-from inferstack.runai.assets import CREDENTIALS, DATA_SOURCES, AssetKind, Assets
+from inferstack.runai.assets import CREDENTIALS, DATA_SOURCES, AssetKind, Assets, mark_of
 from inferstack.runai.project import Project
 from inferstack.runai.provider import RunaiProvider, common_inputs, hiding_secrets
 from inferstack.runai.values import Json
@@ -135,7 +135,8 @@ class CredentialProvider(_AssetProvider):
 
     def make(self, project: Project, props: Json) -> str:
         assets, asset = Assets(project, self.kind), self.current(project, props)
-        if asset and props["existing"]:
+        # One that is taken over is in use, and so cannot be made again.
+        if asset and (props["existing"] or mark_of(asset) != props["owner"]):
             return str(asset["meta"]["id"])
         if asset:  # left by an interrupted run, with a value that cannot be read back
             assets.delete(asset["meta"]["id"])

@@ -29,6 +29,11 @@ def _description(owner: str) -> str:
     return f"Managed by inferstack ({owner})"
 
 
+def mark_of(asset: Json) -> str | None:
+    found = re.fullmatch(_MARK, asset["meta"].get("description") or "")
+    return found[1] if found else None
+
+
 def cluster_name(asset: Json) -> str | None:
     """The name of its claim or Secret in Kubernetes."""
     spec, reported = asset.get("spec") or {}, (asset.get("clusterInfo") or {}).get("resources") or [{}]
@@ -62,10 +67,9 @@ class Assets:
         """The one of this name that `owner` made earlier. Somebody else's is a `Failure`."""
         found = self.named(name)
         if found:
-            mark = re.fullmatch(_MARK, found["meta"].get("description") or "")
             fix = "Choose another name for the deployment or the data source, or use this as an existing one."
             what = f"Project {self.project.name} has a {self.kind.noun} {name}"
-            require_ours(mark[1] if mark else None, owner, what, fix)
+            require_ours(mark_of(found), owner, what, fix)
         return found
 
     def create(self, name: str, scope: str, spec: Json, owner: str) -> Json:

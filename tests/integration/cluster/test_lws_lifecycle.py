@@ -83,8 +83,8 @@ def test_a_new_revision_rolls_without_a_gap_and_going_back_downloads_nothing(sta
 def test_deleting_the_worker_heals(stack):
     before = stack.uids()
     stack.kubectl("delete", "pod", "chat-0-1", "--wait=false")
-    eventually(lambda: len(stack.uids() - before) == 2 and stack.ask(), 180, "a new group that serves")
-    assert stack.ask()["fake"]["env"]["SCRIPT"] == "newer"
+    eventually(lambda: len(stack.uids() - before) == 2, 180, "a new group")
+    assert eventually(stack.ask, 180, "it to serve")["fake"]["env"]["SCRIPT"] == "newer"
 
 
 def test_another_cluster_is_refused_and_the_state_kept(stack, bare_cluster, monkeypatch):
