@@ -3,7 +3,7 @@ PYTEST := $(BIN)/python -m pytest
 # Tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 # Longest first.
-TIERS := cluster ssh upgrade vllm runai local policy edge install monitoring planner
+TIERS := cluster ssh upgrade local runai edge vllm policy install planner monitoring
 # Much of each tier is waiting, so three at once fit two cores.
 AT_ONCE := --jobs 3 --keep-going $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
