@@ -94,7 +94,7 @@ SAMPLES = {
     "target.gpu": "H200",
     "target.gpusPerNode": (2, {"tensorParallelSize": 2, "pipelineParallelSize": 2, "replicas": 1}),
     "target.cache.size": "900Gi",
-    "target.cache.changeGroup": (True, {"target.cache.existingClaim": "a"}),
+    "target.cache.changeGroup": (True, {"target.cache.existingClaim": "a", "target.openshift": False}),
     "target.cache.accessMode": ("ReadWriteOnce", {"target.nodes": 1}),
     "target.cache.downloadEnv": {"A": "b"},
     "target.nodeSelector": {"a": "b"},
