@@ -1,4 +1,4 @@
-# Wraps plain pulumi commands. `inferstack setup` installs what the stack needs and prints their environment.
+# Each target is one plain pulumi command. `inferstack pulumi` first installs what the stack needs.
 STACK ?= dev
 PYTHON ?= python3
 export STACK
@@ -7,8 +7,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 # An environment works only where it was made.
 MOVED := $(shell made=$$(sed -n 's|^command = .* -m venv /|/|p' .venv/pyvenv.cfg 2>/dev/null); test -d "$${made:-.}" || echo moved)
-with_pulumi = settings=$$($(BIN)/inferstack setup --for $(1) -- "$$STACK") && eval "$$settings" &&
-STACK_FLAGS = --stack "$$STACK" --config-file "$$INFERSTACK_CONFIG_FILE" $(PULUMI_FLAGS)
+PULUMI = $(BIN)/inferstack pulumi "$$STACK"
 
 .PHONY: help up preview down outputs api-key review install moved
 
@@ -16,30 +15,28 @@ help:
 	@echo 'make up | preview | down | outputs | api-key | review   [STACK=dev] [PULUMI_FLAGS=...]'
 
 up: $(VENV)
-	@$(call with_pulumi,up) pulumi up --yes --policy-pack policies $(STACK_FLAGS) && \
-		pulumi stack output --json | $(BIN)/inferstack summary "$$STACK"
+	@$(PULUMI) up --yes --policy-pack policies $(PULUMI_FLAGS)
 
-# A preview saves nothing, yet on a file backend it would serialize the whole state after every step.
 preview: $(VENV)
-	@$(call with_pulumi,preview) PULUMI_SKIP_CHECKPOINTS=true pulumi preview --policy-pack policies $(STACK_FLAGS)
+	@$(PULUMI) preview --policy-pack policies $(PULUMI_FLAGS)
 
 down: $(VENV)
-	@$(call with_pulumi,state) pulumi destroy --yes $(STACK_FLAGS)
+	@$(PULUMI) destroy --yes $(PULUMI_FLAGS)
 
 outputs: $(VENV)
-	@$(call with_pulumi,state) pulumi stack output --json --show-secrets
+	@$(PULUMI) stack output --json --show-secrets
 
 api-key: $(VENV)
-	@$(call with_pulumi,state) pulumi stack output --show-secrets apiKey
+	@$(PULUMI) stack output --show-secrets apiKey
 
 review: $(VENV)
-	@$(call with_pulumi,preview) $(BIN)/inferstack review --stack "$$STACK"
+	@$(BIN)/inferstack setup --for preview -- "$$STACK" >/dev/null && $(BIN)/inferstack review --stack "$$STACK"
 
 install: $(VENV)
 
 # uv is many times faster, and pip knows the user's own index settings. All of it prints to stderr.
 $(VENV): requirements.txt $(MOVED)
-	@exec >&2; echo 'inferstack: setting up .venv (once) ...'; \
+	@exec >&2; echo 'inferstack: installing Python packages into .venv, once. That takes about a minute.'; \
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")' && \
 	{ test -x $(BIN)/pip || $(PYTHON) -m venv .venv; } && \
 	$(BIN)/pip install --quiet "$$(grep '^uv==' requirements.txt)" && \

@@ -17,7 +17,7 @@ lint: $(VENV)
 	$(BIN)/shellcheck .ci/run $$(find components tests .github -name '*.sh')
 
 test: lint
-	$(PYTEST) tests/unit tests/integration/dev
+	$(PYTEST) tests/unit examples tests/integration/dev
 
 # The upgrade tier comes last, because its thorough tests need the cluster.
 test-all: test

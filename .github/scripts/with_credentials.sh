@@ -8,8 +8,8 @@ for name in PULUMI_BACKEND_URL PULUMI_ACCESS_TOKEN PULUMI_CONFIG_PASSPHRASE AWS_
   if [[ -z "${!name:-}" ]]; then unset "$name"; fi
 done
 
-if [[ -z "${PULUMI_BACKEND_URL:-}${PULUMI_ACCESS_TOKEN:-}" ]]; then
-  echo "::error::No shared state backend. Set the variable PULUMI_BACKEND_URL, or the secret PULUMI_ACCESS_TOKEN." >&2
+if [[ -z "${PULUMI_BACKEND_URL:-}${PULUMI_ACCESS_TOKEN:-}" ]] && ! grep -qs '^backend:' Pulumi.yaml; then
+  echo "::error::No shared state backend. Set the variable PULUMI_BACKEND_URL, the secret PULUMI_ACCESS_TOKEN, or backend.url in Pulumi.yaml." >&2
   exit 1
 fi
 

@@ -2,12 +2,12 @@
 # inferstack's docs/pull-requests.md says what to set.
 name: Review
 
-on: pull_request
+on: [pull_request, merge_group]
 
 permissions: {}
 
 concurrency:
-  group: review-${{ github.event.pull_request.number }}
+  group: review-${{ github.event.pull_request.number || github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -18,19 +18,25 @@ jobs:
       contents: read
     outputs:
       base: ${{ steps.find.outputs.base }}
+      names: ${{ steps.find.outputs.names }}
       previewed: ${{ steps.find.outputs.previewed }}
       planned: ${{ steps.find.outputs.planned }}
       trusted: ${{ steps.find.outputs.trusted }}
     env:
       # GitHub gives forks and Dependabot no secrets, and a token that cannot comment.
-      TRUSTED: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.actor != 'dependabot[bot]' }}
+      # What is in the merge queue was put there by someone who may write.
+      TRUSTED: >-
+        ${{ github.event_name == 'merge_group'
+        || (github.event.pull_request.head.repo.full_name == github.repository && github.actor != 'dependabot[bot]') }}
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
-          fetch-depth: 2 # the merge, whose first parent is the base branch
+          # A pull request's merge has the base branch as its first parent. A queue's base may be further back.
+          fetch-depth: ${{ github.event_name == 'merge_group' && '0' || '2' }}
           persist-credentials: false
       - id: find
         env:
+          BASE: ${{ github.event.merge_group.base_sha }}
           DEPLOYED_STACKS: ${{ vars.DEPLOYED_STACKS }}
         run: python3 .github/scripts/affected_stacks.py >> "$GITHUB_OUTPUT"
 
@@ -46,8 +52,10 @@ jobs:
     environment: ${{ matrix.stack }}-preview # holds read-only credentials
     permissions:
       contents: read
+      id-token: write # for the login; the token names the environment above
     env:
       STACK: ${{ matrix.stack }}
+      FULL_NAME: ${{ fromJSON(needs.stacks.outputs.names)[matrix.stack] }}
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
@@ -63,22 +71,26 @@ jobs:
           python-version: "3.12"
       # Two environments: the rules' code is in the package, so the base's pack needs the base's package.
       - run: make -C base install && make -C change install
+      - if: vars.OIDC_IDENTITY != ''
+        uses: ./base/.github/actions/login
+        with:
+          identity: ${{ vars.OIDC_IDENTITY }}
       - name: Preview
         working-directory: change
-        env:
-          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
-          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
-          PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          KUBECONFIG_TEXT: ${{ secrets.KUBECONFIG_TEXT }}
-          HF_TOKEN: ${{ secrets.HF_TOKEN }}
-          INFERSTACK_SSH_PRIVATE_KEY: ${{ secrets.INFERSTACK_SSH_PRIVATE_KEY }}
-          RUNAI_CLIENT_ID: ${{ secrets.RUNAI_CLIENT_ID }}
-          RUNAI_CLIENT_SECRET: ${{ secrets.RUNAI_CLIENT_SECRET }}
+        env: # what the login exported comes first
+          PULUMI_BACKEND_URL: ${{ env.PULUMI_BACKEND_URL || vars.PULUMI_BACKEND_URL }}
+          PULUMI_ACCESS_TOKEN: ${{ env.PULUMI_ACCESS_TOKEN || secrets.PULUMI_ACCESS_TOKEN }}
+          PULUMI_CONFIG_PASSPHRASE: ${{ env.PULUMI_CONFIG_PASSPHRASE || secrets.PULUMI_CONFIG_PASSPHRASE }}
+          AWS_ACCESS_KEY_ID: ${{ env.AWS_ACCESS_KEY_ID || secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ env.AWS_SECRET_ACCESS_KEY || secrets.AWS_SECRET_ACCESS_KEY }}
+          KUBECONFIG_TEXT: ${{ env.KUBECONFIG_TEXT || secrets.KUBECONFIG_TEXT }}
+          HF_TOKEN: ${{ env.HF_TOKEN || secrets.HF_TOKEN }}
+          INFERSTACK_SSH_PRIVATE_KEY: ${{ env.INFERSTACK_SSH_PRIVATE_KEY || secrets.INFERSTACK_SSH_PRIVATE_KEY }}
+          RUNAI_CLIENT_ID: ${{ env.RUNAI_CLIENT_ID || secrets.RUNAI_CLIENT_ID }}
+          RUNAI_CLIENT_SECRET: ${{ env.RUNAI_CLIENT_SECRET || secrets.RUNAI_CLIENT_SECRET }}
         run: |
           ../base/.github/scripts/with_credentials.sh \
-            .venv/bin/inferstack review --stack "$STACK" --policy-pack ../base/policies \
+            .venv/bin/inferstack review --stack "$FULL_NAME" --policy-pack ../base/policies \
             | tee "../$STACK.md" "$GITHUB_STEP_SUMMARY"
         shell: bash # with pipefail
       - if: ${{ !cancelled() }}
@@ -131,10 +143,10 @@ jobs:
           overwrite: true
           retention-days: 7
 
-  # The only job that can write. It runs the base branch's script and none of the change's code.
+  # The only job that can write to the repository. It runs the base branch's script and none of the change's code.
   comment:
     needs: [stacks, preview, plan]
-    if: ${{ !cancelled() && needs.stacks.outputs.trusted == 'true' }}
+    if: ${{ !cancelled() && github.event_name == 'pull_request' && needs.stacks.outputs.trusted == 'true' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     permissions:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from inferstack.checks.planning import plan_stack as plan_stack
     from inferstack.edge.component import HaproxyEdge as HaproxyEdge
     from inferstack.edge.hosting import Serving as Serving
+    from inferstack.edge.values import Address as Address
+    from inferstack.edge.values import Backend as Backend
     from inferstack.errors import Failure as Failure
     from inferstack.errors import Problem as Problem
     from inferstack.errors import Refusal as Refusal
@@ -58,6 +60,7 @@ _EXPORTS = {
     "checks.planning": ("plan_file", "plan_stack"),
     "edge.component": ("HaproxyEdge",),
     "edge.hosting": ("Serving",),
+    "edge.values": ("Address", "Backend"),
     "errors": ("Failure", "Problem", "Refusal"),
     "hosts.edge": ("HostEdge",),
     "hosts.group": ("HostGroup",),

@@ -15,13 +15,16 @@ from inferstack.checks.summary import summarize
 from inferstack.connecting import connect_target
 from inferstack.edge.component import HaproxyEdge
 from inferstack.edge.hosting import Serving
+from inferstack.errors import refuse_if_any
 from inferstack.hosts.references import with_referenced_hosts
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.resources.dynamic import whole_numbers
-from inferstack.resources.program import as_run_error, configured_secret
+from inferstack.resources.program import configured_secret
 from inferstack.spec.hosts import StackOutput
 from inferstack.spec.load import stack_from_config
+from inferstack.spec.stack import SECRET_KEYS
 from inferstack.target import Context, Target
+from inferstack.toolchain.old_copy import left_in_copy
 
 
 class InferenceStack(pulumi.ComponentResource):
@@ -35,10 +38,13 @@ class InferenceStack(pulumi.ComponentResource):
         directory: Path = Path(),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        check_plan(plan, pulumi.get_stack(), directory)
+        quotas = check_plan(plan, pulumi.get_stack(), directory)
         # As an input it shows in a preview's JSON, where new outputs do not.
-        capacity = summarize(plan)
-        super().__init__("inferstack:index:InferenceStack", name, {"capacity": capacity}, opts)
+        capacity = summarize(
+            plan, [key for key in SECRET_KEYS if runtime_config.get_config(f"inferstack:{key}")]
+        )
+        inputs = {"capacity": capacity, "limits": quotas.stated_for(pulumi.get_stack()) if quotas else None}
+        super().__init__("inferstack:index:InferenceStack", name, inputs, opts)
         self._context, self._targets = Context(plan, directory, self), dict[str, Target]()
         self._verified: list[pulumi.Resource] = []
         for each in plan.deployments.values():  # any target may refuse, and must before another starts
@@ -57,14 +63,14 @@ class InferenceStack(pulumi.ComponentResource):
     @classmethod
     def from_config(cls) -> Self:
         """From the `inferstack:` keys of the running stack's configuration."""
-        with as_run_error():
-            config = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
-            directory = Path(get_root_directory() or ".").absolute()
-            encrypted = [key for key in config if runtime_config.is_config_secret(key)]
-            stack = stack_from_config(config, encrypted, pulumi.get_project())
-            stack = with_referenced_hosts(stack, _read_output)
-            plan = plan_stack(stack, directory, pulumi.get_stack(), hf_token=config.get("inferstack:hfToken"))
-            return cls("inferstack", plan=plan, directory=directory)
+        config = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
+        directory = Path(get_root_directory() or ".").absolute()
+        refuse_if_any(left_in_copy(directory, pulumi.get_stack(), config))
+        encrypted = [key for key in config if runtime_config.is_config_secret(key)]
+        stack = stack_from_config(config, encrypted, pulumi.get_project())
+        stack = with_referenced_hosts(stack, _read_output)
+        plan = plan_stack(stack, directory, pulumi.get_stack(), hf_token=config.get("inferstack:hfToken"))
+        return cls("inferstack", plan=plan, directory=directory)
 
     def export(self) -> None:
         for name, value in self.outputs.items():
@@ -85,7 +91,7 @@ class InferenceStack(pulumi.ComponentResource):
         the replacements that an ordinary update makes."""
         for name, serving in servings.items():
             plan = self._context.plan.deployments[name]
-            last = [serving.ready, *self._verified]
+            last = [*filter(None, [serving.ready]), *self._verified]
             guard = pulumi.ResourceOptions(parent=self, protect=plan.spec.protect, depends_on=last)
             pulumi.ComponentResource("inferstack:index:Protection", plan.identity, None, guard)
 

@@ -9,7 +9,6 @@ from inferstack import (
     Edge,
     HaproxyEdge,
     HuggingFaceSecret,
-    KubernetesEdgeHost,
     LeaderWorkerGroup,
     LwsTarget,
     ModelCache,
@@ -44,22 +43,21 @@ deployment = parse(Deployment, config.require_object("deployment"), "deployment"
 plan = plan_deployment("chat", deployment, target, lock=f"inferstack.{pulumi.get_stack()}.lock")
 
 cluster = Cluster(namespace_name, provider, after=[namespace])
-security = SecurityProfile("serving", cluster=cluster, settings=target.security)
+security = SecurityProfile("serving", cluster=cluster)
 cache = ModelCache(
     "models",
     cluster=cluster,
     plans=[plan],
     security=security,
-    settings=target.cache,
     existing_claim=claim.metadata.name,
     token=HuggingFaceSecret("hub", cluster=cluster, existing_name=secret.metadata.name, existing_key="token"),
 )
 chat = LeaderWorkerGroup("chat", cluster=cluster, plan=plan, security=security, cache=cache)
 edge = HaproxyEdge(
     "edge",
+    cluster=cluster,
+    servings=[chat],
     edge=parse(Edge, config.get_object("edge") or {}, "edge"),
-    servings=[chat.serving()],
-    host=KubernetesEdgeHost("edge", cluster, security),
 )
 
 pulumi.export("url", edge.url)

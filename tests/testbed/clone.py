@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from inferstack.toolchain.stack_file import secrets_in
 from tests.testbed.local import kill_all_under, own_ports, processes_under
 from tests.testbed.project import clean_environment, run
 from tests.testbed.releases import TODAY
@@ -50,7 +51,10 @@ class Clone:
         self.python, self.env = release.python, self.env | release.env
 
     def save(self):
-        self.stack_file.write_text(yaml.safe_dump({"config": self.config}))
+        """Writes `config` to the stack file, beside the salt and the secrets that Pulumi put there."""
+        stored = yaml.safe_load(self.stack_file.read_text())
+        secrets = {key: stored["config"][key] for key in secrets_in(self.stack_file)}
+        self.stack_file.write_text(yaml.safe_dump({**stored, "config": {**secrets, **self.config}}))
 
     def make(self, goal, *variables, **options):
         self.save()
@@ -70,8 +74,7 @@ class Clone:
         return run(words, cwd=self.directory, env=self.env, **options)
 
     def pulumi(self, *arguments, **options):
-        flag = '--config-file "$INFERSTACK_CONFIG_FILE"' * (arguments[0] != "stack")
-        return self.by_hand(f"pulumi {shlex.join(arguments)} {flag}", **options)
+        return self.by_hand(f"pulumi {shlex.join(arguments)}", **options)
 
     def by_hand(self, command, **options):
         """As the manual shows."""

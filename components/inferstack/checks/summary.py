@@ -1,39 +1,44 @@
 """What the quotas and the review need to know of a plan. The state keeps it for the next review."""
 
+import re
+from collections.abc import Container, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from inferstack.kinds import KINDS
+from inferstack.checks.access import access_to
 from inferstack.kubernetes.manifests.names import namespace_of
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.policy.capacity import Capacity, write_capacity
 from inferstack.policy.workload import PoolKind
+from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.spec.runai import RunaiTarget
 
-
-def summarize(plan: StackPlan) -> dict[str, Any]:
-    """The `capacity` output. It holds no secret and is known in a preview."""
-    return write_capacity(_capacity(plan, deployment) for deployment in plan.deployments.values())
+_PLAIN_VALUE = re.compile(r"[\w.,:/*-]{1,24}")
+_TAKES_A_SECRET = re.compile(r"(key|token|secret|password)\b")
 
 
-def _way_in(plan: StackPlan, deployment: DeploymentPlan) -> tuple[str, ...]:
-    edge = plan.spec.edge
-    keys = [
-        f"the key {name}" + (f" of rotation {key.rotation}" if key.rotation else "")
-        for name, key in edge.all_keys.items()
-        if key.may_use(deployment.served_name)
-    ]
-    exposure = edge.kubernetes
-    # A Route that gets a name loses its generated one. A LoadBalancer keeps its address.
-    unnamed = exposure.expose == "LoadBalancer" or (exposure.expose == "Route" and not exposure.host)
-    outside = [f"the {exposure.expose}"] * unnamed + [f"the name {exposure.host}"] * bool(exposure.host)
-    first_name = getattr(plan.spec.targets[plan.edge_target], "renamed_from", None)
-    return (f"port {edge.port} on {first_name or plan.edge_target}", *outside, *keys)
+def summarize(plan: StackPlan, supplied: Container[str] = ()) -> dict[str, Any]:
+    """The `capacity` output. It holds no secret and is known in a preview. `supplied` names those set."""
+    return write_capacity(_capacity(plan, deployment, supplied) for deployment in plan.deployments.values())
 
 
-def _capacity(stack: StackPlan, plan: DeploymentPlan) -> Capacity:
-    capacity = Capacity(
+def _capacity(stack: StackPlan, plan: DeploymentPlan, supplied: Container[str]) -> Capacity:
+    access, target = access_to(stack, plan, supplied), plan.target
+    cached = target if isinstance(target, KubernetesTarget) else None
+    rarely_set: dict[str, Any] = {
+        "way_in": access.way_in,
+        "keys_in_the_clear": access.keys_in_the_clear,
+        "gate_rotation": target.rotation.gate if isinstance(target, HostsTarget) else "",
+        "image": "" if isinstance(target, HostsTarget) else plan.image,
+        "flags": _flags(plan.spec.extra_args),
+        "protect": plan.spec.protect,
+        "claim": cached and cached.cache.existing_claim,
+        "storage_class": cached and not cached.cache.existing_claim and cached.storage_class,
+    }
+    return Capacity(
+        **{key: value for key, value in rarely_set.items() if value},
+        access=access.facts,
         **asdict(plan.topology),
         total_gpus=plan.topology.total_gpus,
         name=plan.name,
@@ -56,8 +61,17 @@ def _capacity(stack: StackPlan, plan: DeploymentPlan) -> Capacity:
         max_model_len=plan.max_model_len,
         kv_cache_tokens=plan.memory.kv_cache_tokens if plan.memory else None,
     )
-    behind_edge = KINDS[plan.target.kind].behind_edge
-    return capacity.model_copy(update={"way_in": _way_in(stack, plan)}) if behind_edge else capacity
+
+
+def _flags(words: Sequence[str]) -> tuple[str, ...]:
+    flags: list[str] = []
+    for word in (part for each in words for part in each.split("=", each.startswith("-"))):
+        if re.fullmatch(r"--?[a-zA-Z][\w.-]*", word):
+            flags.append(word)
+        elif flags:
+            plain = _PLAIN_VALUE.fullmatch(word) and not _TAKES_A_SECRET.search(flags[-1])
+            flags[-1] += f" {word if plain else '...'}"
+    return tuple(flags)
 
 
 def _pool(plan: DeploymentPlan, stack: str) -> tuple[PoolKind, str] | None:

@@ -21,6 +21,7 @@ COMMANDS = {
     "logs": "print one rank's log",
     "restart": "restart replicas one at a time, drained",
     "setup": "install what a stack needs and print the environment for pulumi",
+    "pulumi": "set a stack up, and run pulumi on it as `make` does",
     "summary": "print a deployed stack's endpoint, topology and a curl line",
 }
 
@@ -32,6 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="inferstack", description="Serve large language models with Pulumi."
     )
+    parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -39,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"inferstack.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
+    if words == ["--version"]:
+        print(f"inferstack {importlib.import_module('importlib.metadata').version('inferstack')}")
+        return 0
     arguments = parser.parse_args(words)
     try:
         return int(arguments.run(arguments))

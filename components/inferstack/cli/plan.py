@@ -65,7 +65,11 @@ def run(arguments: argparse.Namespace) -> int:
         fix = "Give a stack file, or flags such as --model Qwen/Qwen3-32B --gpu H100-80GB."
         raise Refusal(Problem("", "There is nothing to plan.", fix))
     plan = plan_file(arguments.file) if arguments.file else _plan_flags(target, deployment)
-    print(json.dumps(plan_json(plan), indent=2) if arguments.json else plan_text(plan))
+    print(json.dumps(plan_json(plan), indent=2) if arguments.json else plan_text(plan), flush=True)
+    if arguments.file and arguments.file.with_name("policies").is_dir():
+        from inferstack.checks.quotas import check_plan  # most of a plan's time is imports
+
+        check_plan(plan, plan.name, arguments.file.parent)
     return 0
 
 

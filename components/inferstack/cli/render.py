@@ -19,9 +19,8 @@ from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.plan.values import StackPlan
 from inferstack.spec.hosts import HostsTarget
-from inferstack.spec.load import stack_name_of
 from inferstack.spec.stack import SECRET_KEYS, ambient_secret
-from inferstack.toolchain.state import StackState
+from inferstack.toolchain.stack_file import secrets_in
 
 _ENGINE_RENDERERS = {"lws": group_objects, "kserve": service_objects}
 
@@ -32,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     file: Path = arguments.file
-    plan, state = plan_file(file), StackState(file.parent, stack_name_of(file))
-    secrets = [key for key in SECRET_KEYS if state.sets(f"inferstack:{key}") or ambient_secret(key)]
+    plan, stored = plan_file(file), secrets_in(file)
+    secrets = [key for key in SECRET_KEYS if f"inferstack:{key}" in stored or ambient_secret(key)]
     objects = stack_objects(plan, file.parent, secrets)
     for name, target in plan.spec.targets.items():
         if not KINDS[target.kind].kubernetes:

@@ -3,27 +3,24 @@
 import argparse
 import dataclasses
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-from inferstack.checks.planning import plan_file
-from inferstack.checks.summary import summarize
+from inferstack.cli.arguments import STACK_NAME
 from inferstack.errors import Failure, Problem, Refusal
-from inferstack.policy.quotas import QUOTAS_FILE, Quotas, load_quotas
+from inferstack.policy.quotas import OF_ANOTHER_COMMIT, QUOTAS_FILE
 from inferstack.review.markdown import markdown
 from inferstack.review.preview import Preview, read_preview
 from inferstack.review.redaction import known_secrets, redacted
-from inferstack.review.report import Report, Summary, announced, report_on_plans, report_on_preview
-from inferstack.review.text import code
+from inferstack.review.report import Report
+from inferstack.review.sources import gather
 from inferstack.spec.documents import read_text
 from inferstack.spec.load import stack_name_of
 from inferstack.toolchain.pulumi import pulumi_environment
 from inferstack.toolchain.state import StackState
 
 _LARGEST_PREVIEW_BYTES = 256 * 2**20
-_REMOVED = "The stack file is removed. Whatever it deployed keeps running until `make down` is run for it."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise Refusal(Problem(str(pack / QUOTAS_FILE), "does not exist, so no quota would be checked.", fix))
     if not arguments.offline and not preview:
         preview = _preview(stack, stack_file.parent, pack)
-    report = _report(stack.rpartition("/")[2], stack_file, pack, preview, base)
+    report = gather(stack.rpartition("/")[2], stack_file, pack, preview, base)
     sys.stdout.buffer.write(markdown(_redacted(report, preview)).encode())
     return 0 if report.passed else 1
 
@@ -78,7 +75,7 @@ def _read(file: Path) -> str:
 
 def _stack_name(given: str | None, preview: Preview | None) -> str:
     name = given or os.environ.get("PULUMI_STACK") or ("unknown" if preview else "")
-    if not re.fullmatch(r"\w[\w.-]{0,99}(/[\w.-]{1,100}){0,2}", name, re.ASCII):
+    if not STACK_NAME.fullmatch(name):
         found = f"{name[:60]!r} is not a stack's name." if name else "is needed."
         raise Refusal(Problem("--stack", found, "Write `inferstack review Pulumi.prod.yaml`."))
     return name
@@ -86,9 +83,9 @@ def _stack_name(given: str | None, preview: Preview | None) -> str:
 
 def _preview(stack: str, directory: Path, pack: Path) -> Preview:
     """On the same backend and with the same passphrase as `make preview`. A shared backend is only read."""
-    state = StackState(directory.resolve(), stack)
+    state, pack = StackState(directory.resolve(), stack), pack.resolve()
     try:
-        env = {**os.environ, **state.environment(), **pulumi_environment()}
+        env = {**os.environ, **state.environment(pulumi_environment())}
         if state.is_local:
             state.ensure_exists(env)
     except (Failure, Refusal) as error:
@@ -96,47 +93,17 @@ def _preview(stack: str, directory: Path, pack: Path) -> Preview:
     env["PULUMI_ENABLE_STREAMING_JSON_PREVIEW"] = "true"
     # Else a self-managed backend serialises the whole state after each step, only to discard it.
     env["PULUMI_SKIP_CHECKPOINTS"] = "true"
-    command = ["pulumi", "preview", "--json", "--non-interactive", "--stack", stack]
-    command += ["--policy-pack", str(pack.resolve()), "--config-file", str(state.config_file)]
-    done = subprocess.run(
-        command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
+    if pack.parent != state.directory:
+        env[OF_ANOTHER_COMMIT] = "true"
+    with state.flags() as flags:
+        command = ["pulumi", "preview", "--json", "--non-interactive", "--policy-pack", str(pack), *flags]
+        done = subprocess.run(
+            command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
     preview = read_preview((done.stderr + b"\n" + done.stdout).decode(errors="replace"))
     if done.returncode and not preview.errors:
         preview.errors.append("preview failed")
     return preview
-
-
-def _report(stack: str, stack_file: Path, pack: Path, preview: Preview | None, base: Path | None) -> Report:
-    errors: list[str] = []
-    quotas: Quotas | None = None
-    try:
-        quotas = load_quotas(pack / QUOTAS_FILE) if (pack / QUOTAS_FILE).exists() else None
-    except Refusal as refusal:
-        errors.append(str(refusal))
-    if preview:
-        planned = _planned(stack_file, [], []) if preview.errors and announced(preview) is None else None
-        report = report_on_preview(stack, preview, quotas, planned)
-        return report if not report.passed else dataclasses.replace(report, errors=errors)
-    warnings: list[str] = []
-    before = None if base is None else _planned(base, [], []) if base.exists() else {}
-    if not stack_file.exists():
-        return Report(stack, None, None, notes=[_REMOVED])
-    report = report_on_plans(stack, before, _planned(stack_file, errors, warnings), quotas, errors, warnings)
-    if base is None or base.exists():
-        return report
-    no_base = f"There is no {code(base)} to compare with, so every deployment is shown as new."
-    return dataclasses.replace(report, notes=[no_base, *report.notes])
-
-
-def _planned(stack_file: Path, errors: list[str], warnings: list[str]) -> Summary | None:
-    try:
-        plan = plan_file(stack_file)
-    except (Refusal, Failure) as error:
-        errors.append(str(error))
-        return None
-    warnings += [f"{each.path}: {warning}" for each in plan.deployments.values() for warning in each.warnings]
-    return summarize(plan)
 
 
 def _redacted(report: Report, preview: Preview | None) -> Report:
@@ -146,6 +113,9 @@ def _redacted(report: Report, preview: Preview | None) -> Report:
     return dataclasses.replace(
         report,
         findings=[dataclasses.replace(f, message=redacted(f.message, secrets)) for f in report.findings],
+        for_clients=[
+            dataclasses.replace(e, sentence=redacted(e.sentence, secrets)) for e in report.for_clients
+        ],
         errors=[redacted(line, secrets) for line in report.errors],
         warnings=[redacted(line, secrets) for line in report.warnings],
         diff=[redacted(line, secrets) for line in report.diff],

@@ -11,11 +11,13 @@ from inferstack.hosts.local import needs_command_provider, prepare
 from inferstack.kinds import KINDS
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.hosts import HostsTarget
-from inferstack.spec.load import load_stack, stack_name_of
-from inferstack.spec.stack import Stack
+from inferstack.spec.load import load_stack, stack_name_of, unseen_config
+from inferstack.spec.stack import AnyTarget, Stack
 from inferstack.toolchain.cache import say
+from inferstack.toolchain.first_run import announce
 from inferstack.toolchain.pulumi import pulumi_environment
-from inferstack.toolchain.state import LOCAL_FOLDER, THROW_AWAY_STACKS, StackState
+from inferstack.toolchain.stack_file import LOCAL_FOLDER, top_level
+from inferstack.toolchain.state import THROW_AWAY_STACKS, StackState
 from inferstack.toolchain.state_files import require_room
 
 _IF_LOST = "If it was lost while the stack ran, `make up` says how to take over, and `make down` then works."
@@ -33,20 +35,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    state, purpose = StackState(Path.cwd(), arguments.stack), arguments.purpose
+    for name, value in set_up(StackState(Path.cwd(), arguments.stack), arguments.purpose).items():
+        print(f"export {name}={shlex.quote(value)}")
+    return 0
+
+
+def set_up(state: StackState, purpose: str) -> dict[str, str]:
+    """Installs what is missing, and returns the variables under which `pulumi` runs the stack."""
     stack = _load(state, needed=purpose != "state")
-    if purpose == "up" and state.is_local and state.stack not in THROW_AWAY_STACKS:
+    targets = stack.targets if stack else {}
+    here_only = bool(targets) and all(_only_this_machine(target) for target in targets.values())
+    if purpose == "up" and state.is_local and not here_only and state.stack not in THROW_AWAY_STACKS:
         _warn_of_local_state(state.stack)
-    providers: set[str] = set()
-    for name, target in stack.targets.items() if stack else ():
-        if KINDS[target.kind].kubernetes:
-            providers.add("kubernetes")
-        if isinstance(target, HostsTarget) and needs_command_provider(target):
-            providers.add("command")
-        if stack and isinstance(target, HostsTarget) and purpose == "up":
-            prepare(stack, name, state.directory, stack_name_of(state.stack_file))
-    env = {**state.environment(), **pulumi_environment(sorted(providers))}
-    if stack and state.stack in THROW_AWAY_STACKS:
+    providers = {"kubernetes" for target in targets.values() if KINDS[target.kind].kubernetes}
+    providers |= {
+        "command" for it in targets.values() if isinstance(it, HostsTarget) and needs_command_provider(it)
+    }
+
+    def install() -> dict[str, str]:
+        for name, target in targets.items():
+            if stack and isinstance(target, HostsTarget) and purpose == "up":
+                prepare(stack, name, state.directory, state.name)
+        return pulumi_environment(sorted(providers))
+
+    announce(install)
+    env = state.environment(install())
+    if here_only:
         # Pulumi would fetch a provider for every SDK that is installed, used or not.
         env["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
     if purpose != "state":
@@ -55,24 +69,24 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"this checkout has no state for {state.stack}. {_IF_LOST}")
     for file in state.local_files if purpose == "up" else ():
         require_room(file)
-    for name, value in env.items():
-        print(f"export {name}={shlex.quote(value)}")
-    return 0
+    return env
+
+
+def _only_this_machine(target: AnyTarget) -> bool:
+    return isinstance(target, HostsTarget) and not needs_command_provider(target)
 
 
 def _load(state: StackState, needed: bool) -> Stack | None:
-    """A stack whose file is broken or gone can still be destroyed."""
-    if not needed and (state.stack_file.exists() or state.config_file.exists()):
+    """None where it is for the program to judge. A stack whose file is broken or gone can be destroyed."""
+    known = [stack_name_of(path) for path in Path().glob("Pulumi.*.yaml")]
+    if not state.stack_file.exists() and (needed or (state.is_local and not state.local_files)):
+        raise Refusal(Problem(state.stack_file.name, "does not exist.", did_you_mean(state.name, known)))
+    if not needed or unseen_config(state.stack_file):
         with contextlib.suppress(Refusal):
             return load_stack(state.stack_file)
         return None
-    if not state.stack_file.exists():
-        known = (
-            path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in Path().glob("Pulumi.*.yaml")
-        )
-        raise Refusal(Problem(state.stack_file.name, "does not exist.", did_you_mean(state.stack, known)))
     stack = load_stack(state.stack_file)
-    if not state.is_plain_yaml:
+    if top_level(state.stack_file) is None:
         raise Refusal(
             Problem(state.stack_file.name, "is not YAML that Pulumi can read.", "Indent it with spaces.")
         )

@@ -4,12 +4,15 @@ import argparse
 import json
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from inferstack.errors import Failure
+from inferstack.policy.capacity import read_capacity
 from inferstack.toolchain.cache import write_file
-from inferstack.toolchain.state import LOCAL_FOLDER
+from inferstack.toolchain.stack_file import LOCAL_FOLDER
+from inferstack.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,20 +21,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        outputs = json.load(sys.stdin)
-        topology, endpoints = outputs["topology"], outputs["endpoints"]
+        lines = list(summary_lines(json.load(sys.stdin), arguments.stack))
     except (ValueError, KeyError, TypeError):
         raise Failure("Standard input is not the JSON outputs of a deployed stack.") from None
-    print(f"\nEndpoint: {outputs.get('endpointUrl', 'none, as the stack has no deployments')}\nTopology:")
-    for name, layout in topology.items():
-        print(
-            f"  {name}: "
-            + ", ".join(f"{key}: {value}" for key, value in sorted(layout.items(), reverse=True))
-        )
-    running = [endpoints[name] for name, layout in topology.items() if layout["replicas"]]
-    for endpoint in running[:1]:
-        print(f"\nTry it:\n{endpoint.get('howToCall') or _curl(endpoint, outputs, arguments.stack)}")
+    print("\n".join(lines))
     return 0
+
+
+def summary_lines(outputs: dict[str, Any], stack: str) -> Iterator[str]:
+    deployments, endpoints = read_capacity(outputs["capacity"]).values(), outputs["endpoints"]
+    yield f"\nEndpoint: {outputs.get('endpointUrl', 'none, as the stack has no deployments')}\nTopology:"
+    for each in deployments:
+        hardware = f"{each.gpus_per_node} x {each.gpu}" if each.gpu else "CPUs"
+        layout = f"TP {each.tensor_parallel_size} x PP {each.pipeline_parallel_size}"
+        place = f"{layout} on {counted(each.nodes, 'node')} with {hardware}"
+        yield f"  {each.name}: {each.model} on {each.engine}, replicas: {each.replicas}, each {place}"
+    yield f"\nStop it with `make down{f' STACK={stack}' * (stack != 'dev')}`."
+    for endpoint in [endpoints[each.name] for each in deployments if each.replicas][:1]:
+        yield f"Try it:\n{endpoint.get('howToCall') or _curl(endpoint, outputs, stack)}"
 
 
 def _curl(endpoint: dict[str, Any], outputs: dict[str, Any], stack: str) -> str:

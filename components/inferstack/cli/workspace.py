@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from inferstack.checks.planning import plan_stack
+from inferstack.cli.arguments import qualified_name
 from inferstack.errors import Failure, Problem, Refusal
 from inferstack.hosts.references import with_referenced_hosts
 from inferstack.operations import Workspace
@@ -14,26 +15,27 @@ from inferstack.spec.documents import read_yaml
 from inferstack.spec.hosts import StackOutput
 from inferstack.spec.load import load_stack, stack_name_of
 from inferstack.spec.stack import ambient_secret
+from inferstack.toolchain.old_copy import copy_of
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.pulumi import pulumi_environment
+from inferstack.toolchain.stack_file import secrets_in
 from inferstack.toolchain.state import StackState
 
 
 def open_workspace(file: Path) -> Workspace:
     path = file.absolute()
     stack, name = load_stack(path), stack_name_of(path) or "dev"
-    state = StackState(path.parent, name)
+    state = StackState(path.parent, qualified_name(name))
 
     def pulumi(*arguments: str) -> str:
-        return run(
-            ["pulumi", *arguments], env={**state.environment(), **pulumi_environment()}, cwd=path.parent
-        )
+        return run(["pulumi", *arguments], env=state.environment(pulumi_environment()), cwd=path.parent)
 
     @functools.cache
     def secret(key: str) -> str | None:
-        if state.sets(f"inferstack:{key}"):
-            place = ("--stack", name, "--config-file", str(state.config_file))
-            return pulumi("config", "get", f"inferstack:{key}", *place).removesuffix("\n")
+        if any(
+            f"inferstack:{key}" in secrets_in(each) for each in (state.stack_file, copy_of(state.stack_file))
+        ):
+            return pulumi("config", "get", f"inferstack:{key}", "--stack", state.stack).removesuffix("\n")
         return ambient_secret(key)
 
     def output(source: StackOutput) -> object:

@@ -3,16 +3,16 @@
 import datetime
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pulumi
 
 from inferstack.edge.config import edge_files
 from inferstack.edge.given import GivenCertificate, read_certificate, read_keys
-from inferstack.edge.hosting import EdgeHost, Serving
+from inferstack.edge.hosting import EdgeHost, HostsEdges, Serving, serving_of
 from inferstack.edge.secret_files import (
     EdgeSecrets,
     given_key_path,
@@ -21,8 +21,8 @@ from inferstack.edge.secret_files import (
     with_given_certificate,
 )
 from inferstack.edge.values import Backend, BackendSecrets, Site
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.resources.certificate import AUTHORITY_DAYS, WARNING_DAYS, Certificate
-from inferstack.resources.program import as_run_error
 from inferstack.resources.secret import GeneratedSecret
 from inferstack.resources.watcher import Watcher
 from inferstack.spec.edge import DEFAULT_KEY, ApiKey, Edge
@@ -39,7 +39,7 @@ class _PublicTls:
 
 
 class HaproxyEdge(pulumi.ComponentResource):
-    """One endpoint in front of `servings`, run by `host`.
+    """One endpoint in front of `servings`, run in `cluster` or by `host`.
 
     A key that `api_key` or `api_keys` (a map, or its JSON) does not give is generated.
     """
@@ -59,19 +59,27 @@ class HaproxyEdge(pulumi.ComponentResource):
         self,
         name: str,
         *,
-        edge: Edge,
-        servings: Sequence[Serving],
-        host: EdgeHost,
+        servings: Sequence[pulumi.ComponentResource | Serving | Backend],
+        edge: Edge | None = None,
+        cluster: HostsEdges | None = None,
+        host: EdgeHost | None = None,
         api_key: pulumi.Input[str] | None = None,
         api_keys: pulumi.Input[Mapping[str, str] | str] | None = None,
         tls_certificate: pulumi.Input[str] | None = None,
         tls_private_key: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        edge = with_given_certificate(edge, tls_certificate is not None, tls_private_key is not None)
+        if (cluster is None) == (host is None):
+            raise Refusal(Problem(name, "needs one place to run.", "Give it either cluster or host."))
+        given = [serving_of(each, f"{name}.servings") for each in servings]
+        host = (host or cast(HostsEdges, cluster).edge_host(name)).before(given)
+        edge = with_given_certificate(
+            edge or Edge(), tls_certificate is not None, tls_private_key is not None
+        )
         site = host.site(edge)
-        behind = [(serving.backend, serving) for serving in servings if serving.backend]
+        behind = [(serving.backend, serving) for serving in given if serving.backend]
         backends = [backend for backend, _ in behind]
+        refuse_if_any(_twice(name, backends))
         files = edge_files(edge, backends, site)
 
         super().__init__("inferstack:index:HaproxyEdge", name, None, opts)
@@ -92,7 +100,7 @@ class HaproxyEdge(pulumi.ComponentResource):
         hidden = _secret(hidden_files, keys, pairs, tls.certificate, tls.private_key)
         secure = uses_tls(edge, site)
         # Traffic moves to a deployment only once it has served.
-        served = [serving.started or serving.ready for _, serving in behind]
+        served = filter(None, (serving.started or serving.ready for _, serving in behind))
         after = pulumi.ResourceOptions(
             parent=self, depends_on=[*served, self._remember_certificate(name, edge, tls)]
         )
@@ -115,7 +123,7 @@ class HaproxyEdge(pulumi.ComponentResource):
                 "trust": tls.trust,
             },
             opts=pulumi.ResourceOptions(
-                parent=self, depends_on=[*running.resources, *(serving.ready for _, serving in behind)]
+                parent=self, depends_on=[*running.resources, *(it.ready for _, it in behind if it.ready)]
             ),
         )
         self.url = pulumi.Output.from_input(running.url)
@@ -178,6 +186,12 @@ class HaproxyEdge(pulumi.ComponentResource):
         return _PublicTls(issued.certificate, issued.private_key, trust)
 
 
+def _twice(name: str, backends: Sequence[Backend]) -> Iterator[Problem]:
+    names = [backend.name for backend in backends]
+    fix = "Plan each under a name of its own, and give them the same served_name."
+    return (Problem(f"{name}.servings", f"has {each} twice.", fix) for each in names if names.count(each) > 1)
+
+
 def _callers(edge: Edge, backends: Sequence[Backend]) -> dict[str, str]:
     """For each model that takes traffic, the key to try it with: one without limits, where there is one."""
 
@@ -192,10 +206,5 @@ def _callers(edge: Edge, backends: Sequence[Backend]) -> dict[str, str]:
 
 def _secret(function: Callable[..., T], *inputs: Any) -> pulumi.Output[T]:
     """`function` of the inputs' values."""
-
-    def call(values: list[Any]) -> T:
-        with as_run_error():
-            return function(*values)
-
-    result: pulumi.Output[T] = pulumi.Output.all(*inputs).apply(call)
+    result: pulumi.Output[T] = pulumi.Output.all(*inputs).apply(lambda values: function(*values))
     return pulumi.Output.secret(result)

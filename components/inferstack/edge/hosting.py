@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import pulumi
 
 from inferstack.edge.values import Backend, Site
+from inferstack.errors import Problem, Refusal
 from inferstack.spec.edge import Edge
+from inferstack.spec.target import TargetBase
 
 
 @dataclass(frozen=True)
 class Serving:
     """A deployment that a target has registered."""
 
-    ready: pulumi.Resource
-    """Done once every replica has generated a token."""
+    ready: pulumi.Resource | None
+    """Done once every replica has generated a token. None for a server that runs already."""
     backend: Backend | None
     """None where the deployment bypasses the edge; `endpoint` then says how to call it."""
     credential: pulumi.Input[str] | None = None
@@ -28,6 +30,19 @@ class Serving:
     """Done once its new replicas have generated, where the edge must know them before the old ones stop."""
     edges: list[pulumi.Resource] = field(default_factory=list)
     """With `started`, `ready` waits for these. They must not depend on the deployment as a whole."""
+    target: TargetBase | None = None
+    """What it was planned for."""
+
+
+def serving_of(given: Serving | Backend | pulumi.ComponentResource, path: str) -> Serving:
+    if isinstance(given, Backend):
+        return Serving(None, given)
+    found = getattr(given, "serving", given)
+    found = found() if callable(found) else found
+    if not isinstance(found, Serving):
+        fix = "Give a LeaderWorkerGroup, KServeRuntime, HostGroup or Backend. Run:ai has its own gateway."
+        raise Refusal(Problem(path, f"a {type(given).__name__} cannot be behind the edge.", fix))
+    return found
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,9 @@ class RunningEdge:
 class EdgeHost(Protocol):
     """Runs HAProxy somewhere."""
 
+    def before(self, servings: Sequence[Serving]) -> Self:
+        """This host, with what it takes from the deployments behind it."""
+
     def site(self, edge: Edge) -> Site: ...
 
     def run(
@@ -56,3 +74,9 @@ class EdgeHost(Protocol):
         opts: pulumi.ResourceOptions,
     ) -> RunningEdge:
         """Put both sets of files in one folder and run `haproxy -W -db -f haproxy.cfg` in it."""
+
+
+class HostsEdges(Protocol):
+    """A `Cluster`."""
+
+    def edge_host(self, name: str) -> EdgeHost: ...

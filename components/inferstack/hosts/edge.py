@@ -3,13 +3,13 @@
 import contextlib
 import ipaddress
 import socket
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import pulumi
 
 from inferstack.edge.addresses import host_and_port
-from inferstack.edge.hosting import RunningEdge
+from inferstack.edge.hosting import RunningEdge, Serving
 from inferstack.edge.values import Site
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.hosts.channel import Channel, ssh_connection
@@ -34,6 +34,9 @@ class HostEdge:
         self.public = not bound.is_loopback
         own = "127.0.0.1" if self.host.is_local else self.host.address
         self.address = own if bound.is_unspecified else self.bind
+
+    def before(self, servings: Sequence[Serving]) -> Self:
+        return self
 
     def site(self, edge: Edge) -> Site:
         refuse_if_any(unsupported_edge_keys(edge, "hosts"))

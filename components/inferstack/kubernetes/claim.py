@@ -48,13 +48,21 @@ def _create(api: "ClusterApi", manifest: Manifest) -> Manifest:
     return api.create(manifest)
 
 
-def _reconcile(api: "ClusterApi", live: Manifest, manifest: Manifest) -> Manifest:
-    name, has, wants = live["metadata"]["name"], live["spec"], manifest["spec"]
-    if wants.get("storageClassName", has.get("storageClassName")) != has.get("storageClassName"):
+def _class(claim: Manifest) -> str | None:
+    return claim["spec"].get("storageClassName") or None
+
+
+def _require_same_class(live: Manifest, manifest: Manifest) -> None:
+    if _class(manifest) not in (None, _class(live)):
         raise Failure(
-            f"Claim {name} has storage class {has.get('storageClassName')}, which cannot change to "
-            f"{wants['storageClassName']}. Name that class, or delete the claim and with it the weights."
+            f"Claim {live['metadata']['name']} has storage class {_class(live)}, which cannot change to "
+            f"{_class(manifest)}. Name that class, or delete the claim and with it the weights."
         )
+
+
+def _reconcile(api: "ClusterApi", live: Manifest, manifest: Manifest) -> Manifest:
+    name, wants = live["metadata"]["name"], manifest["spec"]
+    _require_same_class(live, manifest)
     if _bytes(_requested(manifest)) <= _bytes(_requested(live)):
         return live
     try:
@@ -64,6 +72,17 @@ def _reconcile(api: "ClusterApi", live: Manifest, manifest: Manifest) -> Manifes
             f"Claim {name} cannot grow from {_requested(live)} to {_requested(manifest)}: {error}\n"
             f"  Set cache.size to {_requested(live)}, or delete the claim and with it the weights."
         ) from None
+
+
+def _require_class_kept(olds: Mapping[str, Any], news: Mapping[str, Any]) -> None:
+    """In the preview, and so before anything else changes."""
+    if olds.get("manifest") and news.get("manifest") and _class(olds["manifest"]) != _class(news["manifest"]):
+        try:
+            live = connect(news["access"]).get(*_KIND, news["claim"])
+        except Failure:
+            live = olds["manifest"] if _class(olds["manifest"]) else None  # a preview needs no cluster
+        if live:
+            _require_same_class(live, news["manifest"])
 
 
 def _made_for(claim: Manifest) -> str | None:
@@ -129,6 +148,8 @@ class _Provider(dynamic.ResourceProvider):
         if (olds["claim"], olds["access"]["namespace"]) != (news["claim"], news["access"]["namespace"]):
             return dynamic.DiffResult(changes=True, replaces=["claim"])
         if any(olds.get(key) != news.get(key) for key in _INPUTS):
+            with without_traceback():
+                _require_class_kept(olds, news)
             return dynamic.DiffResult(changes=True)
         try:
             return dynamic.DiffResult(changes=connect(news["access"]).get(*_KIND, news["claim"]) is None)

@@ -1,18 +1,22 @@
 """Where the components put their objects, and how a manifest becomes a Pulumi resource."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 
 from inferstack.errors import Problem, Refusal
+from inferstack.kubernetes.children import Children
 from inferstack.kubernetes.guard import ClusterGuard, ClusterSeal
 from inferstack.kubernetes.ledger import object_id
 from inferstack.kubernetes.manifests.names import STACK, Manifest, Scope, digest, present
 from inferstack.kubernetes.reservation import Reservation
 from inferstack.resources.watcher import Watcher
+
+if TYPE_CHECKING:
+    from inferstack.edge.hosting import EdgeHost
 
 # A watcher does the waiting, and knows a failure when it sees one. `up` wins over a change made by hand.
 _PROVIDER_ANNOTATIONS = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true"}
@@ -42,6 +46,37 @@ class Cluster:
     guard: ClusterGuard | None = None
     after: Sequence[pulumi.Resource] = ()
     """Resources that every object waits for."""
+    children: Children | None = field(default=None, repr=False)
+    """Set inside a component. A whole stack needs none, as it gives every object a name of its own."""
+    stands_for: object = field(default_factory=object, compare=False, repr=False)
+    """Tells it from another Cluster, where neither has a provider."""
+
+    def for_children(
+        self, name: str, type_: str, parent: pulumi.Resource | None, *, plain: bool
+    ) -> "Cluster":
+        if self.guard or self.children:
+            return self
+        return replace(
+            self, children=Children(name, (parent.pulumi_resource_type if parent else "", type_), plain)
+        )
+
+    def child(self, name: str, kind: str, opts: pulumi.ResourceOptions) -> tuple[str, pulumi.ResourceOptions]:
+        """The name and options of a resource that is named after an object, and not after its component."""
+        return self.children.named(name, kind, opts) if self.children else (name, opts)
+
+    def edge_host(self, name: str) -> "EdgeHost":
+        from inferstack.kubernetes.edge_host import KubernetesEdgeHost
+
+        return KubernetesEdgeHost(name, self)
+
+    def require_context(self, wanted: str | None, parent: pulumi.Resource) -> None:
+        def check(context: str | None) -> None:
+            if context != wanted:
+                message = f"is {wanted}, and the Kubernetes provider's is {context or 'not set'}."
+                raise Refusal(Problem("the target's context", message, "Set it on the provider alone."))
+
+        if wanted:
+            pulumi.Output.from_input(self.access(parent).get("context")).apply(check)
 
     @property
     def scope(self) -> Scope:
@@ -83,16 +118,21 @@ class Cluster:
     ) -> list[pulumi.Resource]:
         """One resource for each object, named as the object is. `name` names the batch's seal."""
         provider = self._provider_under(opts.parent)
+        if self.children:
+            namespace = self.namespace if isinstance(self.namespace, str) else id(self.namespace)
+            for item in objects:
+                place = (provider or self.stands_for, namespace)
+                self.children.require_alone(place, item["kind"], item["metadata"]["name"])
         shared = pulumi.ResourceOptions(
             provider=provider,
             version=None if provider else version("pulumi-kubernetes"),
             depends_on=[*self.after, *self._reserve(name, objects, opts.parent)],
             delete_before_replace=True,  # names are fixed
         ).merge(opts)
-        resources = [
-            _resource(item, pulumi.ResourceOptions.merge(shared, (options_by_kind or {}).get(item["kind"])))
-            for item in objects
-        ]
+        resources = []
+        for item in objects:
+            options = pulumi.ResourceOptions.merge(shared, (options_by_kind or {}).get(item["kind"]))
+            resources.append(_resource(item, *self.child(item["metadata"]["name"], item["kind"], options)))
         self.seal(name, resources, opts.parent)
         return resources
 
@@ -104,6 +144,7 @@ class Cluster:
         names = [object_id(each["apiVersion"], each["kind"], each["metadata"]["name"]) for each in objects]
         opts = pulumi.ResourceOptions(parent=parent, depends_on=list(self.after), protect=False)
         stack = self.scope.labels[STACK]
+        name, opts = self.child(name, "Reservation", opts)
         return [Reservation(name, access=self.access(parent), stack=stack, names=names, opts=opts)]
 
     def seal(self, name: str, resources: Sequence[pulumi.Resource], parent: pulumi.Resource | None) -> None:
@@ -136,11 +177,11 @@ def _without_cluster_setting(context_and_cluster: list[str | None]) -> str | Non
             f"sets cluster to {cluster}, and the model cache and the watchers would not follow it there.",
             "Name a context that has that cluster instead.",
         )
-        raise pulumi.RunError(str(problem))
+        raise Refusal(problem)
     return context
 
 
-def _resource(manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+def _resource(manifest: Manifest, name: str, opts: pulumi.ResourceOptions) -> pulumi.Resource:
     """The SDK's typed classes take seconds to import, and send just this."""
     api_version, kind, metadata = manifest["apiVersion"], manifest["kind"], manifest["metadata"]
     annotations = {**metadata.get("annotations", {}), **_PROVIDER_ANNOTATIONS}
@@ -151,4 +192,4 @@ def _resource(manifest: Manifest, opts: pulumi.ResourceOptions) -> pulumi.Resour
         props |= {key: pulumi.Output.secret(props[key]) for key in _SECRET_FIELDS if key in props}
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=list(_SECRET_FIELDS)))
     group_version = api_version if "/" in api_version else f"core/{api_version}"
-    return pulumi.CustomResource(f"kubernetes:{group_version}:{kind}", metadata["name"], props, opts)
+    return pulumi.CustomResource(f"kubernetes:{group_version}:{kind}", name, props, opts)

@@ -1,19 +1,21 @@
 """Runs the edge as a Deployment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import pulumi
 
-from inferstack.edge.hosting import RunningEdge
+from inferstack.edge.hosting import RunningEdge, Serving
 from inferstack.edge.values import Site
 from inferstack.errors import refuse_if_any
 from inferstack.kubernetes.cluster import Cluster, digest_of
 from inferstack.kubernetes.manifests.edge import edge_objects, edge_site, edge_url, size_problems
-from inferstack.kubernetes.manifests.names import Manifest, edge_selector
+from inferstack.kubernetes.manifests.names import Manifest, edge_selector, object_name
+from inferstack.kubernetes.manifests.network import peer
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.spec.edge import Edge
+from inferstack.spec.kubernetes import KubernetesTarget, LwsTarget
 
 _WATCHES = "inferstack.kubernetes.watch.edge"
 _ROLLOUT_SECONDS = 900
@@ -22,17 +24,27 @@ _KINDS_WITH_ADDRESSES = {"LoadBalancer": "Service", "Route": "Route"}
 
 @dataclass(frozen=True)
 class KubernetesEdgeHost:
-    """An `EdgeHost`. Its objects are called `name`."""
+    """An `EdgeHost`. Its objects are called `name`. What is not given comes from the deployments' target."""
 
     name: str
     cluster: Cluster
-    security: SecurityProfile
-    cluster_domain: str = "cluster.local"
-    scrapers: Sequence[Manifest] = ()
-    scheduling_seconds: int = 45
+    security: SecurityProfile | None = None
+    cluster_domain: str | None = None
+    scrapers: Sequence[Manifest] | None = None
+    scheduling_seconds: int | None = None
+    target: KubernetesTarget | None = None
+
+    def before(self, servings: Sequence[Serving]) -> Self:
+        targets = (each.target for each in servings if isinstance(each.target, KubernetesTarget))
+        return replace(self, target=self.target or next(targets, None))
+
+    @property
+    def _settings(self) -> KubernetesTarget:
+        return self.target or LwsTarget(gpu="none")
 
     def site(self, edge: Edge) -> Site:
-        return edge_site(edge, self.name, self.cluster.plain_namespace, self.cluster_domain)
+        domain = self.cluster_domain or self._settings.cluster_domain
+        return edge_site(edge, self.name, self.cluster.plain_namespace, domain)
 
     def run(
         self,
@@ -45,24 +57,31 @@ class KubernetesEdgeHost:
         opts: pulumi.ResourceOptions,
     ) -> RunningEdge:
         refuse_if_any(size_problems(files))
+        refuse_if_any(self.security.used_from(name, self.cluster) if self.security else ())
+        cluster = self.cluster.for_children(name, "edge", None, plain=name == self.name)
+        security = self.security or SecurityProfile(
+            object_name(self.name, "pods"), cluster=cluster, opts=pulumi.ResourceOptions(parent=opts.parent)
+        )
+        identity = security.identity_on(self.target)
+        scrapers = [peer(each) for each in identity.settings.metrics_namespaces]
         # Pods show this digest anyway. Left secret, it would hide the whole Deployment in previews.
         revision = pulumi.Output.unsecret(digest_of([dict(files), secret_files]))
         objects = edge_objects(
             self.cluster.scope,
             self.name,
             edge,
-            identity=self.security.identity,
+            identity=identity,
             files=files,
             secret_files=secret_files,
             revision=revision,
             tls=tls,
-            scrapers=self.scrapers,
+            scrapers=scrapers if self.scrapers is None else self.scrapers,
         )
         mounted = [item for item in objects if item["kind"] in ("ConfigMap", "Secret")]
         others = [item for item in objects if item["kind"] not in ("ConfigMap", "Secret")]
-        first = self.cluster.register(f"{self.name}-files", mounted, opts)
-        after_files = opts.merge(pulumi.ResourceOptions(depends_on=[*first, self.security]))
-        rest = self.cluster.register(self.name, others, after_files)
+        first = cluster.register(f"{self.name}-files", mounted, opts)
+        after_files = opts.merge(pulumi.ResourceOptions(depends_on=[*first, security]))
+        rest = cluster.register(self.name, others, after_files)
 
         after_objects = opts.merge(pulumi.ResourceOptions(depends_on=rest))
         settings: dict[str, Any] = {
@@ -70,7 +89,7 @@ class KubernetesEdgeHost:
             "selector": edge_selector(self.name),
             "revision": revision,
             "timeoutSeconds": _ROLLOUT_SECONDS,
-            "schedulingSeconds": self.scheduling_seconds,
+            "schedulingSeconds": self.scheduling_seconds or self._settings.scheduling_timeout_seconds,
         }
         # The digest covers what changes the pods but not their files, such as the image.
         watched = {**settings, "digest": digest_of([o["spec"] for o in objects if o["kind"] == "Deployment"])}
@@ -88,4 +107,4 @@ class KubernetesEdgeHost:
             return edge_url(edge, self.site(edge).host_names[0], tls)
         settings = {"kind": kind, "name": self.name}
         address = self.cluster.watcher(f"{name}-address", f"{_WATCHES}:AddressWatch", settings, opts)
-        return address.found.apply(lambda found: edge_url(edge, found["host"], tls))
+        return address.found.apply(lambda found: edge_url(edge, found.get("host", self.name), tls))

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import pulumi
 
 from inferstack.edge.hosting import Serving
-from inferstack.errors import Problem, Refusal, refuse_if_any
+from inferstack.errors import Problem, refuse_if_any
 from inferstack.kubernetes.cluster import Cluster, digest_of
+from inferstack.kubernetes.component import ClusterComponent
 from inferstack.kubernetes.manifests.cache import weights_of
 from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import COMPONENT, Leaf, Manifest, engine_selector, object_name
@@ -25,14 +26,14 @@ _PULL_SECONDS = 1800
 _DELETE_SECONDS = 600
 
 
-class EngineComponent(pulumi.ComponentResource, ABC):
+class EngineComponent(ClusterComponent, ABC):
     """The replicas of `plan`. `ready` is done once each has generated a token at the new revision.
 
-    The model comes from `cache`, or from `weights` on a claim of your own. `clients` are the NetworkPolicy
-    peers that may call the engine; without them, any edge in the namespace. `scrapers` may read its metrics.
+    The model comes from `cache`, from `weights` on a claim of your own, or else from a cache that it makes.
+    `clients` are the NetworkPolicy peers that may call the engine; without them, any edge in the namespace.
+    `scrapers` may read its metrics; without them, the pods of `security.metricsNamespaces`.
     """
 
-    type_token: ClassVar[str]
     ready: pulumi.Resource
 
     def __init__(
@@ -45,33 +46,40 @@ class EngineComponent(pulumi.ComponentResource, ABC):
         cache: ModelCache | None = None,
         weights: Weights | None = None,
         clients: Sequence[Manifest] | None = None,
-        scrapers: Sequence[Manifest] = (),
+        scrapers: Sequence[Manifest] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         target = plan.target_as(KubernetesTarget)
         refuse_if_any([*pod_problems(plan), *self._problems(plan, cluster)])
-        if plan.model.kind == "hub" and not cache and not weights:
-            raise Refusal(
-                Problem(name, f"has nowhere to find {plan.model.location}.", "Give cache or weights.")
-            )
-        super().__init__(self.type_token, name, None, opts)
-        self._plan, self._cluster, self._cache = plan, cluster, cache
-        self._security = security or SecurityProfile(
-            object_name(plan.identity, "pods"),
-            cluster=cluster,
-            settings=target.security,
-            openshift=target.openshift,
-            image_pull_secrets=target.image_pull_secrets,
-            opts=pulumi.ResourceOptions(parent=self),
+        weights = weights or (cache.weights(plan) if cache else None)
+        super().__init__(
+            name, cluster, opts, objects_named=plan.identity, plans=[plan], uses=[security, cache]
         )
+        cluster, own = self._cluster, pulumi.ResourceOptions(parent=self)
+        self._plan = plan
+        self._security = security or SecurityProfile(
+            object_name(plan.identity, "pods"), cluster=cluster, opts=own
+        )
+        if plan.model.kind == "hub" and not weights:
+            cache = ModelCache(
+                object_name(plan.identity, "models"),
+                cluster=cluster,
+                plans=[plan],
+                security=self._security,
+                opts=own,
+            )
+            weights = cache.weights(plan)
+        self._cache, identity = cache, self._security.identity_on(target)
         uses_ray = plan.topology.launcher == "ray"
         inputs = EngineInputs(
             cluster.scope,
             plan,
-            self._security.identity,
-            weights or (cache.weights(plan) if cache else weights_of(plan, None)),
+            identity,
+            weights or weights_of(plan, None),
             clients=[peer(cluster.namespace, {COMPONENT: "edge"})] if clients is None else clients,
-            scrapers=scrapers,
+            scrapers=[peer(each) for each in identity.settings.metrics_namespaces]
+            if scrapers is None
+            else scrapers,
             cached=cache is not None,
             ray_token=GeneratedSecret(f"{name}-ray", opts=self._child()).value if uses_ray else None,
             digest_of=digest_of,
@@ -89,7 +97,8 @@ class EngineComponent(pulumi.ComponentResource, ABC):
 
     def serving(self) -> Serving:
         """For `HaproxyEdge`."""
-        return Serving(self.ready, leaders_backend(self._plan, self._cluster.plain_namespace))
+        backend = leaders_backend(self._plan, self._cluster.plain_namespace)
+        return Serving(self.ready, backend, target=self._plan.target)
 
     def _child(self, after: Sequence[pulumi.Resource] = ()) -> pulumi.ResourceOptions:
         # Only the workload is worth protecting; the rest must be free to come and go.

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import pulumi
 
-from inferstack.errors import refuse_if_any
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kubernetes import rules
 from inferstack.kubernetes.claim import Claim
 from inferstack.kubernetes.cluster import Cluster
+from inferstack.kubernetes.component import ClusterComponent
 from inferstack.kubernetes.hugging_face_secret import HuggingFaceSecret
 from inferstack.kubernetes.manifests import cache
-from inferstack.kubernetes.manifests.names import Manifest
+from inferstack.kubernetes.manifests.names import Manifest, object_name, present
 from inferstack.kubernetes.manifests.pods import Weights
+from inferstack.kubernetes.manifests.security import PodIdentity
 from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
@@ -20,6 +22,7 @@ from inferstack.spec.kubernetes import Cache, KubernetesTarget
 
 _SLOW_DOWNLOAD_BYTES_PER_SECOND = 5 * 2**20
 _DOWNLOAD_FLOOR_SECONDS = 4 * 3600
+_OF_THE_TARGET = ("cache", "storage_class", "hf_token_secret", "security", "openshift", "image_pull_secrets")
 
 
 def require_hub_token(plans: Sequence[DeploymentPlan], has_token: bool) -> None:
@@ -27,53 +30,78 @@ def require_hub_token(plans: Sequence[DeploymentPlan], has_token: bool) -> None:
     refuse_at_up([] if has_token else rules.token_problems(plans))
 
 
-class ModelCache(pulumi.ComponentResource):
+class ModelCache(ClusterComponent):
     """The claim `name`, or `existing_claim`, with the Hub models of `plans` on it.
 
-    `weights(plan)` says where one lies, and `ready(plan)` is what its pods should wait for.
+    What is not given here comes from the plans' target. With no plans it is the claim alone.
+    `weights(plan)` says where a model lies, and `ready(plan)` is what its pods should wait for.
     """
+
+    type_token = "inferstack:index:ModelCache"
 
     def __init__(
         self,
         name: str,
         *,
         cluster: Cluster,
-        plans: Sequence[DeploymentPlan],
-        security: SecurityProfile,
+        plans: Sequence[DeploymentPlan] = (),
+        security: SecurityProfile | None = None,
         token: HuggingFaceSecret | None = None,
         settings: Cache | None = None,
         storage_class: pulumi.Input[str] | None = None,
         existing_claim: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        settings = settings or Cache()
-        downloads = [plan for plan in plans if plan.model.kind == "hub"]
-        refuse_if_any(rules.cache_problems(name, settings, downloads))
-        require_hub_token(downloads, token is not None and token.has_token)
-        super().__init__("inferstack:index:ModelCache", name, None, opts)
+        target = _shared_target(name, plans)
+        settings = _merged(name, settings, storage_class, target)
         existing = settings.existing_claim if existing_claim is None else existing_claim
+        downloads = [plan for plan in plans if plan.model.kind == "hub"]
+        # A whole stack makes a claim only for what it downloads.
+        alone = not plans and not cluster.guard
+        if alone and existing is None and not settings.size:
+            fix = 'Give it plans, or a size: settings=Cache(size="1Ti").'
+            raise Refusal(Problem(name, "has no model to take its size from.", fix))
+        refuse_if_any(rules.cache_problems(name, settings, downloads))
+        reference = token.reference if token else None
+        if target and (named := target.hf_token_secret) and not (token and token.has_token):
+            reference = cache.TokenReference(named.name, named.key)
+        require_hub_token(downloads, bool((token and token.has_token) or (target and target.hf_token_secret)))
+        super().__init__(name, cluster, opts, objects_named=None, plans=plans, uses=[security, token])
+        cluster, child = self._cluster, pulumi.ResourceOptions(parent=self, depends_on=list(cluster.after))
+        if downloads and not security:
+            own = pulumi.ResourceOptions(parent=self)
+            security = SecurityProfile(object_name(name, "downloads"), cluster=cluster, opts=own)
         self.claim_name = name if existing is None else existing
         self._may_change_group = existing is None or settings.change_group
-        self._cluster, self._security, self._token = cluster, security, token
+        self._needed: list[pulumi.Resource] = [each for each in (security, token) if each]
+        self._models = {plan.identity: plan.model for plan in plans}
         self._ready: dict[str, pulumi.Resource] = {}
 
+        storage_class = target.storage_class if storage_class is None and target else storage_class
         objects = cache.cache_objects(
             cluster.scope,
             name,
             downloads,
-            identity=security.identity,
-            token=token.reference if token else None,
+            identity=security.identity_on(target) if security else PodIdentity(name),
+            token=reference,
             settings=settings,
             storage_class=storage_class,
             existing_claim=existing,
         )
-        child = pulumi.ResourceOptions(parent=self, depends_on=list(cluster.after))
-        if downloads:
+        if downloads or alone:
+            manifest = objects.claim
+            if alone and existing is None:
+                spec = present(
+                    accessModes=[settings.access_mode],
+                    storageClassName=storage_class,
+                    resources={"requests": {"storage": settings.size}},
+                )
+                manifest = cluster.scope.object("v1", "PersistentVolumeClaim", name, spec=spec)
             claim = Claim(
                 name,
                 access=cluster.access(self),
                 claim=self.claim_name,
-                manifest=objects.claim,
+                manifest=manifest,
                 retain=settings.retain,
                 # A size that the user gives has been checked, and outranks what a claim says of itself.
                 minimum_bytes=0 if settings.size else download_bytes(downloads),
@@ -86,16 +114,22 @@ class ModelCache(pulumi.ComponentResource):
             }
         for plan in plans:
             if plan.model.kind == "pvc":
+                check, options = cluster.child(f"{plan.identity}-weights", "Claim", child)
                 self._ready[plan.identity] = Claim(
-                    f"{plan.identity}-weights",
+                    check,
                     access=cluster.access(self),
                     claim=self.weights(plan).claim or "",
                     spans_nodes=cache.spans_nodes([plan]),
-                    opts=child,
+                    opts=options,
                 )
         self.register_outputs({"claimName": self.claim_name})
 
     def weights(self, plan: DeploymentPlan) -> Weights:
+        held = self._models.get(plan.identity)
+        wanted = (plan.model.location, plan.model.revision)
+        if plan.model.kind == "hub" and (not held or (held.location, held.revision) != wanted):
+            message = f"does not download {plan.model.location} for {plan.name}."
+            raise Refusal(Problem(self.name, message, "Add that plan to its plans."))
         return cache.weights_of(plan, self.claim_name, self._may_change_group)
 
     def ready(self, plan: DeploymentPlan) -> list[pulumi.Resource]:
@@ -103,7 +137,7 @@ class ModelCache(pulumi.ComponentResource):
 
     def _download(self, plan: DeploymentPlan, job: Manifest, claim: Claim) -> pulumi.Resource:
         name = job["metadata"]["name"]
-        before = [claim, self._security, *([self._token] if self._token else [])]
+        before = [claim, *self._needed]
         # Hardly anything in a Job can change.
         options = pulumi.ResourceOptions(parent=self, depends_on=before, replace_on_changes=["spec"])
         registered = self._cluster.register(name, [job], options)
@@ -117,6 +151,36 @@ class ModelCache(pulumi.ComponentResource):
             "schedulingSeconds": plan.target_as(KubernetesTarget).scheduling_timeout_seconds,
         }
         watch = "inferstack.kubernetes.watch.download:DownloadWatch"
-        return self._cluster.watcher(
-            name, watch, settings, pulumi.ResourceOptions(parent=self, depends_on=registered)
+        name, options = self._cluster.child(
+            name, "Watcher", pulumi.ResourceOptions(parent=self, depends_on=registered)
         )
+        return self._cluster.watcher(name, watch, settings, options)
+
+
+def _shared_target(name: str, plans: Sequence[DeploymentPlan]) -> KubernetesTarget | None:
+    targets = [plan.target_as(KubernetesTarget) for plan in plans]
+    differing = [
+        key for key in _OF_THE_TARGET if any(getattr(t, key) != getattr(targets[0], key) for t in targets)
+    ]
+    fix = "Make them agree, or use a cache for each target."
+    refuse_if_any(Problem(name, f"has plans whose targets differ in {key}.", fix) for key in differing)
+    return next(iter(targets), None)
+
+
+def _merged(
+    name: str,
+    settings: Cache | None,
+    storage_class: pulumi.Input[str] | None,
+    target: KubernetesTarget | None,
+) -> Cache:
+    if target is None:
+        return settings or Cache()
+    given = settings.model_dump(exclude_unset=True) if settings else {}
+    theirs = {**target.cache.model_dump(exclude_defaults=True), "storage_class": target.storage_class}
+    ours = {**given, "storage_class": storage_class if isinstance(storage_class, str) else None}
+    conflicts = (
+        key for key, value in ours.items() if None not in (value, theirs.get(key)) and value != theirs[key]
+    )
+    fix = "Set it in only one of the two."
+    refuse_if_any(Problem(name, f"and its plans' target differ in {key}.", fix) for key in conflicts)
+    return target.cache.model_copy(update=given)

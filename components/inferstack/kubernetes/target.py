@@ -82,14 +82,13 @@ class ClusterTarget:
         return [object_name(plan.identity)]
 
     def edge_host(self) -> EdgeHost:
-        target = self.footprint.target
+        footprint = self.footprint
         return KubernetesEdgeHost(
-            self.footprint.edge_name,
+            footprint.edge_name,
             self.cluster,
             self.security,
-            target.cluster_domain,
-            self.footprint.scrapers,
-            target.scheduling_timeout_seconds,
+            scrapers=footprint.scrapers,
+            target=footprint.target,
         )
 
     def _connect(self, context: Context, apis: Sequence[RequiredApi]) -> Cluster:

@@ -1,11 +1,13 @@
 """One deployment of a plan, as a stack's state keeps it for the quotas and the review."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from inferstack.policy.gpu_types import gpu_type
+from inferstack.policy.usage import GpuClaim
 from inferstack.policy.workload import PoolKind
 from inferstack.wording import HOURS_PER_MONTH
 
@@ -44,10 +46,25 @@ class Capacity(BaseModel):
     kv_cache_tokens: int | None = None
     way_in: tuple[str, ...] = ()
     """What its clients rely on. When one of these goes, they are cut off though the model serves."""
+    access: dict[str, str] | None = None
+    """Who can call it and how, by subject. None where an earlier release wrote the entry."""
+    keys_in_the_clear: bool = False
+    """Its clients send their keys from outside over plain HTTP."""
+    gate_rotation: str = ""
+    image: str | None = None
+    flags: tuple[str, ...] = ()
+    """The user's own, without any value that could be a credential."""
+    protect: bool = False
+    claim: str = ""
+    storage_class: str = ""
 
     @property
     def weights(self) -> tuple[str, str | None]:
         return self.model, self.revision
+
+    @property
+    def where_cached(self) -> tuple[object, ...]:
+        return self.target, self.pool, self.claim
 
     @property
     def serves(self) -> bool:
@@ -78,3 +95,17 @@ def read_capacity(summary: Mapping[str, Any]) -> dict[str, Capacity]:
             continue
         found[capacity.identity] = capacity
     return found
+
+
+def announced_claims(summary: Mapping[str, Any]) -> Iterator[GpuClaim]:
+    """What a plan's summary says that it will need."""
+    for each in read_capacity(summary).values():
+        yield GpuClaim(
+            title=f"deployments.{each.name}",
+            deployment=each.identity,
+            replicas=each.max_replicas,
+            surge=each.surge_replicas,
+            gpus_per_replica=each.gpus_per_replica,
+            gpu_types=(gpu_type(each.gpu),) if each.gpu else (),
+            pool=each.pool,
+        )

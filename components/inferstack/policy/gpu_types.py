@@ -27,4 +27,12 @@ def _known(spelling: str) -> str:
     return gpu_type(spelling)
 
 
+def one_spelling_each(by_type: object) -> object:
+    first: dict[str, str] = {}
+    for spelling in map(str, by_type if isinstance(by_type, dict) else ()):
+        if (gpu := find_gpu(spelling)) and (other := first.setdefault(gpu.name, spelling)) != spelling:
+            raise ValueError(f"{other} and {spelling} are both {gpu.name}.\nKeep one of them.")
+    return by_type
+
+
 GpuType = Annotated[Text, AfterValidator(_known)]

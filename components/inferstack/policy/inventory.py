@@ -6,10 +6,13 @@ rules are resource policies that remember: each judges the newest resource toget
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
-from inferstack.policy.readers import hosts, kserve, kubernetes, runai
+from inferstack.policy.devices import Devices
+from inferstack.policy.readers import hosts, kserve, objects, runai
 from inferstack.policy.readers.pods import kind_of, name_of, namespace_of
+from inferstack.policy.readers.scalers import read_scaler
 from inferstack.policy.resource import UNKNOWN, Resource, Unknown, entries
 from inferstack.policy.workload import Scaler, Workload
 
@@ -23,7 +26,8 @@ _READERS: dict[str, Callable[[Resource], list[Workload]]] = {
 
 
 class Inventory:
-    def __init__(self) -> None:
+    def __init__(self, devices: Devices | None = None) -> None:
+        self._devices = devices or Devices()
         self.workloads: dict[str, list[Workload]] = {}
         """By URN."""
         self.scalers: dict[str, Scaler] = {}
@@ -32,11 +36,11 @@ class Inventory:
     def add(self, resource: Resource) -> None:
         if resource.type == CACHE_CLAIM and (manifest := entries(resource.inputs, "manifest")):
             resource = Resource(resource.urn, "kubernetes:core/v1:PersistentVolumeClaim", manifest)
-        kind = kind_of(resource)
+        resource, kind = replace(resource, devices=self._devices), kind_of(resource)
         self._by_kind[kind or resource.type][resource.urn] = resource
         if workloads := self._read(resource):
             self.workloads[resource.urn] = workloads
-        if scaler := kubernetes.read_scaler(resource):
+        if scaler := read_scaler(resource):
             self.scalers[resource.urn] = scaler
         if kind in kserve.RUNTIME_KINDS:
             for service in self.of_kind("InferenceService"):
@@ -58,13 +62,24 @@ class Inventory:
                 if pool and pool[0] == "namespaces" and same_namespace(pool[1], namespace):
                     yield urn, workload
 
+    def scalers_of_strangers(self) -> dict[str, Scaler]:
+        """By URN, those whose target is not among the resources."""
+        workloads = [workload for workloads in self.workloads.values() for workload in workloads]
+        return {
+            urn: scaler
+            for urn, scaler in self.scalers.items()
+            if not any(map(scaler.scales, workloads))
+            and not any(
+                scaler.names(namespace_of(found), kind_of(found), name_of(found))
+                for found in self.of_kind(str(scaler.target_kind))
+            )
+        }
+
     def _read(self, resource: Resource) -> list[Workload]:
         kind = kind_of(resource)
-        if kind == "InferenceService":
-            return kserve.read(resource, partial(self._runtime, namespace_of(resource)))
         if reader := _READERS.get(kind or resource.type):
             return reader(resource)
-        return kubernetes.read(resource) if kind else []
+        return objects.read(resource, partial(self._runtime, namespace_of(resource))) if kind else []
 
     def _runtime(self, namespace: str | Unknown, name: str) -> Resource | None:
         return self.find("ServingRuntime", namespace, name) or self.find(

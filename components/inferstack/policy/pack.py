@@ -19,10 +19,20 @@ from pulumi_policy import (
 )
 from pulumi_policy.proxy import UnknownValueError
 
-from inferstack.errors import Refusal
+from inferstack.errors import Refusal, refuse_if_any
 from inferstack.policy.judge import DESCRIPTIONS, Judge, Violation
-from inferstack.policy.quotas import Quotas, RuleName, load_quotas
+from inferstack.policy.names import unknown_stacks
+from inferstack.policy.quotas import OF_ANOTHER_COMMIT, Quotas, RuleName, load_quotas
 from inferstack.policy.resource import UNKNOWN, Resource
+
+_BAD_FILE = "quotas.yaml has a mistake."
+_AT_THE_END: dict[RuleName, tuple[str, str]] = {
+    "authenticated-endpoint": (
+        "authenticated-endpoint-backend",
+        "An endpoint leads to pods outside the stack.",
+    ),
+    "gpu-quota": ("gpu-quota-scaler", "Something sizes a workload outside the stack."),
+}
 
 
 def serve(quotas_file: Path) -> None:
@@ -35,8 +45,9 @@ def serve(quotas_file: Path) -> None:
 def policies(quotas_file: Path, stack: str) -> list[Policy]:
     try:
         quotas = load_quotas(quotas_file)
+        refuse_if_any(unknown_stacks(quotas, stack, quotas_file.absolute().parents[1]))
     except Refusal as refusal:
-        return [ResourceValidationPolicy("quotas-file", "The quotas can be read.", partial(_refuse, refusal))]
+        return [ResourceValidationPolicy("quotas-file", _BAD_FILE, partial(_refuse, refusal))]
     run, limits = _Run(quotas), quotas.limits(stack)
     found: list[Policy] = [
         ResourceValidationPolicy(
@@ -44,9 +55,12 @@ def policies(quotas_file: Path, stack: str) -> list[Policy]:
         )
         for rule, what in DESCRIPTIONS.items()
     ]
-    level = EnforcementLevel(limits.level("authenticated-endpoint"))
-    what = "Every exposed endpoint leads to pods whose authentication was checked."
-    return [*found, StackValidationPolicy("authenticated-endpoint-backend", what, run.finish, level)]
+    for rule, (name, what) in _AT_THE_END.items():
+        level = EnforcementLevel(limits.level(rule))
+        found.append(StackValidationPolicy(name, what, partial(run.finish, rule), level))
+    if not os.environ.get(OF_ANOTHER_COMMIT):
+        found.append(StackValidationPolicy("quotas-file", _BAD_FILE, run.check_names))
+    return found
 
 
 def _refuse(refusal: Refusal, args: ResourceValidationArgs, report: ReportViolation) -> None:
@@ -72,9 +86,14 @@ class _Run:
             if violation.rule == rule:
                 report(violation.message, None)
 
-    def finish(self, _args: StackValidationArgs, report: ReportViolation) -> None:
+    def finish(self, rule: RuleName, _args: StackValidationArgs, report: ReportViolation) -> None:
         for violation in self._judge.finish():
-            report(violation.message, violation.urn)
+            if violation.rule == rule:
+                report(violation.message, violation.urn)
+
+    def check_names(self, _args: StackValidationArgs, report: ReportViolation) -> None:
+        for problem in self._judge.idle_limits():
+            report(str(problem), None)
 
 
 def _plain(value: Any) -> Any:

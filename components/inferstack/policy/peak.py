@@ -1,16 +1,15 @@
 """The most GPUs that the resources of a stack can hold at once."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
-from inferstack.policy.capacity import read_capacity
+from inferstack.policy.capacity import announced_claims
 from inferstack.policy.gpu_types import gpu_type
 from inferstack.policy.inventory import Inventory
-from inferstack.policy.resource import Number, entries, largest, product
+from inferstack.policy.resource import UNKNOWN, Number, Unknown, entries, largest, product
 from inferstack.policy.usage import GpuClaim
-from inferstack.policy.workload import Workload
+from inferstack.policy.workload import PoolKind, Workload
 
 STACK_COMPONENT = "inferstack:index:InferenceStack"
 
@@ -21,51 +20,65 @@ def most_replicas(workload: Workload, inventory: Inventory) -> Number:
 
 
 def claim_of(workload: Workload, inventory: Inventory) -> GpuClaim | str | None:
-    """Its claim; or what is unknown about it; or None where it holds no GPU."""
+    """Its claim; or why it cannot be counted; or None where it holds no GPU."""
     each = workload.gpus_per_replica
     if each == 0 or product(replicas := most_replicas(workload, inventory), each) == 0:
         return None
     surge = workload.surge.of(replicas)
-    if not isinstance(each, int):
-        return "the GPUs of each replica"
-    if not isinstance(replicas, int):
-        return "the number of replicas"
-    if not isinstance(surge, int):
-        return "the rollout's surge"
-    pool = workload.pool
+    if not (isinstance(each, int) and isinstance(replicas, int) and isinstance(surge, int)):
+        unknown = "its GPUs" if each is UNKNOWN else "its replicas" if replicas is UNKNOWN else "its surge"
+        return _why_uncountable(workload, inventory) or (
+            f"the number of {unknown} is not known. Give it as a plain value, not another resource's output."
+        )
     return GpuClaim(
         title=workload.title,
         deployment=workload.deployment or workload.name,
         replicas=replicas,
         surge=surge,
-        gpus_per_replica=each,
+        gpus_per_replica=workload.cards_per_replica,
         gpu_types=tuple(dict.fromkeys(map(gpu_type, workload.gpu_types))),
-        pool=(pool[0], pool[1]) if pool and isinstance(pool[1], str) else None,
+        pool=_known(workload.pool),
     )
 
 
-def counted_claims(inventory: Inventory) -> list[GpuClaim]:
+def _why_uncountable(workload: Workload, inventory: Inventory) -> str:
+    scalers = (s for s in inventory.scalers.values() if s.uncountable and s.scales(workload))
+    reasons = [workload.uncountable, *(pods.uncountable for pods in workload.pods)]
+    return next(filter(None, [*reasons, *(f"{s.title} {s.uncountable}." for s in scalers)]), "")
+
+
+def _known(pool: tuple[PoolKind, str | Unknown] | None) -> tuple[PoolKind, str] | None:
+    return (pool[0], pool[1]) if pool and isinstance(pool[1], str) else None
+
+
+def counted_claims(inventory: Inventory, declared: Mapping[str, int]) -> list[GpuClaim]:
+    """`declared` gives, by key, the GPUs of objects that cannot be counted."""
     claims, surging = [], set()
-    for workload in (workload for workloads in inventory.workloads.values() for workload in workloads):
-        if isinstance(claim := claim_of(workload, inventory), GpuClaim):
-            turn = (claim.deployment, claim.surge * claim.gpus_per_replica) if workload.takes_turns else None
-            claims.append(replace(claim, surge=0) if turn and turn in surging else claim)
-            surging.add(turn)
-    return claims
+    for workloads in inventory.workloads.values():
+        found, first = [claim_of(workload, inventory) for workload in workloads], workloads[0]
+        if first.key in declared and any(isinstance(claim, str) for claim in found):
+            types = tuple(dict.fromkeys(map(gpu_type, first.gpu_types))) if len(workloads) == 1 else ()
+            claims.append(_declared(first.key, first.deployment or first.name, declared, types, first.pool))
+            continue
+        for workload, claim in zip(workloads, found, strict=True):
+            if isinstance(claim, GpuClaim):
+                turn = (
+                    (claim.deployment, claim.surge * claim.gpus_per_replica) if workload.takes_turns else None
+                )
+                claims.append(replace(claim, surge=0) if turn and turn in surging else claim)
+                surging.add(turn)
+    scalers = (scaler for scaler in inventory.scalers.values() if scaler.key in declared)
+    return [*claims, *(_declared(s.key, s.name, declared, (), ("namespaces", s.namespace)) for s in scalers)]
 
 
-def announced_claims(summary: Mapping[str, Any]) -> Iterator[GpuClaim]:
-    """What a plan's summary says that it will need."""
-    for each in read_capacity(summary).values():
-        yield GpuClaim(
-            title=f"deployments.{each.name}",
-            deployment=each.identity,
-            replicas=each.max_replicas,
-            surge=each.surge_replicas,
-            gpus_per_replica=each.gpus_per_replica,
-            gpu_types=(gpu_type(each.gpu),) if each.gpu else (),
-            pool=each.pool,
-        )
+def _declared(
+    key: str,
+    deployment: str,
+    declared: Mapping[str, int],
+    types: tuple[str, ...],
+    pool: tuple[PoolKind, str | Unknown] | None,
+) -> GpuClaim:
+    return GpuClaim(f"{key}, as declared", deployment, 1, 0, declared[key], types, _known(pool))
 
 
 def reserved_claims(inventory: Inventory) -> list[GpuClaim]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from inferstack.policy.devices import Devices
+
 
 class Unknown:
     """A value that a preview does not have yet. Everything inside it is unknown too."""
@@ -24,6 +26,8 @@ class Resource:
     inputs: Mapping[str, Any]
     provider: Mapping[str, Any] = field(default_factory=dict)
     """The inputs of its provider."""
+    devices: Devices = field(default_factory=Devices)
+    """How the names of its extended resources are read."""
 
     @property
     def name(self) -> str:

@@ -1,8 +1,10 @@
 """Adds up claims on GPUs against the quotas, for the pack, the precheck and the review alike."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from inferstack.policy.gpu_types import OTHER
 from inferstack.policy.quotas import Quotas, RuleName
@@ -21,20 +23,21 @@ class GpuClaim:
     deployment: str
     replicas: int
     surge: int
-    gpus_per_replica: int
+    gpus_per_replica: int | Fraction
     gpu_types: tuple[str, ...] = ()
     """Empty where it may land on any. It then counts against every type."""
     pool: tuple[PoolKind, str] | None = None
 
     @property
     def gpus(self) -> int:
-        return (self.replicas + self.surge) * self.gpus_per_replica
+        return math.ceil((self.replicas + self.surge) * self.gpus_per_replica)
 
     def __str__(self) -> str:
         replicas = counted(self.replicas, "replica")
         if self.surge:
             replicas = f"({replicas} + {self.surge} surge)"
-        return f"{self.title}: {replicas} x {counted(self.gpus_per_replica, 'GPU')} = {self.gpus}"
+        each = f"{float(self.gpus_per_replica):g} GPU{'s' * (self.gpus_per_replica != 1)}"
+        return f"{self.title}: {replicas} x {each} = {self.gpus}"
 
 
 @dataclass(frozen=True)
@@ -113,10 +116,13 @@ def _gpus(subject: str, key: str, limit: int, claims: Sequence[GpuClaim]) -> Usa
 
 def _pools(claims: Sequence[GpuClaim], quotas: Quotas, stack: str) -> Iterator[Usage]:
     for kind, name in dict.fromkeys(claim.pool for claim in claims if claim.pool):
-        if pool := quotas.pools(kind).get(name):
+        pool = quotas.pools(kind).get(name)
+        if pool or quotas.limits(stack).listed_pools_only:
             inside = [claim for claim in claims if claim.pool == (kind, name)]
             subject = f"The share of {stack} in {_POOL_WORDS[kind]} {name}"
-            yield _gpus(subject, f"{kind}.{name}.shares.{stack}", pool.shares.get(stack, 0), inside)
+            yield _gpus(
+                subject, f"{kind}.{name}.shares.{stack}", pool.shares.get(stack, 0) if pool else 0, inside
+            )
 
 
 def _budget(claims: Sequence[GpuClaim], quotas: Quotas, key: str, budget: float) -> Usage:

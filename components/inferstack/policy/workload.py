@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Literal
 
 from inferstack.policy.resource import UNKNOWN, Number, Unknown, number, product, total
@@ -45,6 +46,10 @@ class Pods:
     unknown_volumes: bool = False
     pinned_to: str = ""
     """What keeps them on one node, if anything does."""
+    fraction: Fraction = Fraction(1)
+    """The part of each GPU that a pod takes."""
+    uncountable: str = ""
+    """Why `gpus_each` is unknown, where that is not for want of an output."""
 
 
 @dataclass(frozen=True)
@@ -90,14 +95,29 @@ class Workload:
     """A job, not a server."""
     uncountable: str = ""
     """Why its GPUs cannot be counted, and what to do about it."""
+    role: str = ""
+    """Which part of its object it is, where that has several."""
+    deployment_name: str = ""
+    """The Deployment that its controller makes, which a scaler may name."""
 
     @property
     def title(self) -> str:
-        return f"{self.kind} {self.name}"
+        return f"{self.kind} {self.name}" + f" ({self.role})" * bool(self.role)
+
+    @property
+    def key(self) -> str:
+        """Its name under `objects` in quotas.yaml."""
+        return f"{self.kind}/{self.name}"
 
     @property
     def gpus_per_replica(self) -> Number:
         return total(*(product(pods.count, pods.gpus_each) for pods in self.pods))
+
+    @property
+    def cards_per_replica(self) -> Fraction:
+        """What is known of `gpus_per_replica`, with a shared card counted by its share."""
+        asked = ((product(pods.count, pods.gpus_each), pods.fraction) for pods in self.pods)
+        return sum((gpus * fraction for gpus, fraction in asked if isinstance(gpus, int)), Fraction())
 
     @property
     def containers(self) -> list[Container]:
@@ -106,20 +126,34 @@ class Workload:
 
 @dataclass(frozen=True)
 class Scaler:
-    """Something that can raise a workload's replicas."""
+    """Something that can raise the GPUs of another object."""
 
-    title: str
+    kind: str
+    name: str
     namespace: str | Unknown
     target_kind: str | Unknown
     target_name: str | Unknown
     maximum: Number
+    """Replicas."""
+    uncountable: str = ""
+    """What it does to its target, where that is not to set a maximum."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    def names(self, namespace: str | Unknown, kind: str, name: str | Unknown) -> bool:
+        pairs = ((self.namespace, namespace), (self.target_kind, kind), (self.target_name, name))
+        return all(UNKNOWN in pair or pair[0] == pair[1] for pair in pairs)
 
     def scales(self, workload: Workload) -> bool:
         if not workload.pool or workload.pool[0] != "namespaces":
             return False
-        pairs = (
-            (self.namespace, workload.pool[1]),
-            (self.target_kind, workload.kind),
-            (self.target_name, workload.name if workload.name_known else UNKNOWN),
+        namespace, made = workload.pool[1], workload.deployment_name
+        return self.names(namespace, workload.kind, workload.name if workload.name_known else UNKNOWN) or (
+            bool(made) and self.names(namespace, "Deployment", made)
         )
-        return all(UNKNOWN in pair or pair[0] == pair[1] for pair in pairs)

@@ -8,6 +8,8 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
+from inferstack.resources.dynamic import or_else
+
 AUTHORITY_DAYS = 3650
 WARNING_DAYS = 30
 _INPUTS = ("names", "validDays", "rotation", "issuerCertificate")
@@ -63,6 +65,9 @@ class Certificate(dynamic.Resource, module="inferstack", name="Certificate"):
         props |= dict.fromkeys(("certificate", "private_key", "expires"))
         hidden = pulumi.ResourceOptions(additional_secret_outputs=["private_key", "issuerKey"])
         super().__init__(_Provider(), name, props, pulumi.ResourceOptions.merge(opts, hidden))
+        self.certificate = or_else(self.certificate, "not issued")
+        self.private_key = or_else(self.private_key, "not issued")
+        self.expires = or_else(self.expires, datetime.date.max.isoformat())
 
         def warn_before_expiry(expires: str) -> None:
             if (datetime.date.fromisoformat(expires) - datetime.date.today()).days <= WARNING_DAYS:

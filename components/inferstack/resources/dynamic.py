@@ -5,11 +5,14 @@ import importlib
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
+import pulumi
 from pulumi.runtime.rpc import UNKNOWN
 
 from inferstack.errors import Failure, Refusal
+
+T = TypeVar("T")
 
 # Python prints an exception's module before its name, unless that is `builtins`.
 _Shown = type("inferstack", (Failure,), {"__module__": "builtins"})
@@ -35,6 +38,11 @@ def has_unknowns(value: object) -> bool:
     if isinstance(value, list):
         return any(map(has_unknowns, value))
     return value == UNKNOWN or type(value).__name__ == "Unknown"
+
+
+def or_else(output: pulumi.Output[T], stand_in: T) -> pulumi.Output[T]:
+    """A provider always gives its outputs, but the mocks of a user's test may only echo the inputs."""
+    return output.apply(lambda value: stand_in if value is None else value)
 
 
 def whole_numbers(value: Any) -> Any:

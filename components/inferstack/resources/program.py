@@ -1,12 +1,11 @@
-"""What a running Pulumi program needs of its surroundings: its secrets, and ways to refuse."""
+"""What a running Pulumi program needs of its surroundings: its secrets, and a way to refuse."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import pulumi
 from pulumi.runtime.config import get_config, is_config_secret
 
-from inferstack.errors import Failure, Problem, Refusal, refuse_if_any
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.spec.load import plain_secret
 from inferstack.spec.stack import ambient_secret
 
@@ -20,15 +19,6 @@ def configured_secret(key: str) -> pulumi.Output[str] | None:
         return configured
     ambient = ambient_secret(key)
     return pulumi.Output.secret(ambient) if ambient else None
-
-
-@contextlib.contextmanager
-def as_run_error() -> Iterator[None]:
-    """Pulumi prints any other exception with its traceback."""
-    try:
-        yield
-    except (Refusal, Failure) as error:
-        raise pulumi.RunError(str(error)) from None
 
 
 def refuse_at_up(problems: Iterable[Problem]) -> None:

@@ -8,7 +8,7 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
-from inferstack.resources.dynamic import without_traceback
+from inferstack.resources.dynamic import or_else, without_traceback
 from inferstack.resources.owner import this_checkout
 
 
@@ -85,3 +85,4 @@ class GeneratedSecret(dynamic.Resource, module="inferstack", name="GeneratedSecr
         if given is not None:
             props |= {"given": given.apply(_digest), "source": source}
         super().__init__(_Provider(), name, props, pulumi.ResourceOptions.merge(opts, hidden))
+        self.value = or_else(self.value, prefix + secrets.token_hex(24))

@@ -8,7 +8,7 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
-from inferstack.resources.dynamic import has_unknowns, resolve, whole_numbers, without_traceback
+from inferstack.resources.dynamic import has_unknowns, or_else, resolve, whole_numbers, without_traceback
 
 _INPUTS = ("settings", "secrets")
 
@@ -76,3 +76,4 @@ class Watcher(dynamic.Resource, module="inferstack", name="Watcher"):
         props = {"watch": watch, "settings": dict(settings), "secrets": hidden, "found": None}
         marked = pulumi.ResourceOptions(additional_secret_outputs=["secrets"])
         super().__init__(_Provider(), name, props, pulumi.ResourceOptions.merge(opts, marked))
+        self.found = or_else(self.found, {})

@@ -10,12 +10,15 @@ from inferstack.review.preview import Step
 
 _SIGNS = {"create": "+", "import": "+", "delete": "-", "update": "!", "replace": "!"}
 _MOST_PATHS = 12
-_SHOWN_TEXT = ("image", "nvidia.com/gpu", "memory", "cpu", "storage")
+_SHOWN_TEXT = (
+    *("image", "nvidia.com/gpu", "memory", "cpu", "storage", "storageClassName", "claimName", "claim"),
+    *(".type", ".host", "authorizationType", "termination", "ingressClassName"),
+)
 
 
 def diff_lines(steps: Sequence[Step]) -> Iterator[str]:
     for step in steps:
-        if step.changes:
+        if step.changes and not step.only_checks_again:
             op = "forget (retained)" if step.op == "delete" and step.retained else step.op
             yield f"{_SIGNS.get(step.op, '!')} {op} {step.resource.type} {step.resource.name}"
             if step.old and step.new and step.new.type != STACK_COMPONENT:  # the table shows that one

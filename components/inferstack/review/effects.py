@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from inferstack.policy.capacity import Capacity
 from inferstack.policy.inventory import CACHE_CLAIM, Inventory
@@ -12,13 +11,14 @@ from inferstack.review.rollouts import ROLLOUTS, DeploymentUpdate, Rollout
 from inferstack.review.text import code, size
 from inferstack.wording import counted
 
-_EDGE = "inferstack:index:HaproxyEdge"
+EDGE = "inferstack:index:HaproxyEdge"
 _STORAGE_TYPES = (":PersistentVolumeClaim", ":RunaiDataSource", CACHE_CLAIM)
 
 
 @dataclass(frozen=True)
 class Effect:
-    kind: Literal["Outage", "Deletes", "Stops", "Restarts", "Starts", "Downloads", "Reloads"]
+    kind: str
+    """Such as `Outage` or `Restarts`."""
     sentence: str
     """Markdown."""
 
@@ -36,7 +36,6 @@ def effects(
     for identity in {**before, **after}:
         found += _of_deployment(before.get(identity), after.get(identity), rollouts.get(identity, Rollout()))
     found += _downloads(before, after, rollouts)
-    found += _cut_off(before, after)
     found += _of_other_resources(steps, {step.resource.urn for own in owned.values() for step in own}, before)
     return sorted(found, key=lambda effect: effect.kind != "Outage")
 
@@ -113,24 +112,18 @@ def _of_deployment(was: Capacity | None, now: Capacity | None, rollout: Rollout)
         )
 
 
-def _cut_off(before: Mapping[str, Capacity], after: Mapping[str, Capacity]) -> Iterator[Effect]:
-    for identity, was in before.items():
-        now = after.get(identity)
-        lost = [way for way in was.way_in if now and was.serves and way not in now.way_in]
-        if lost:
-            ways = " or ".join(map(code, lost))
-            yield Effect("Outage", f"for clients that call {code(was.served_name)} with {ways}.")
-
-
 def _downloads(
     before: Mapping[str, Capacity], after: Mapping[str, Capacity], rollouts: Mapping[str, Rollout]
 ) -> Iterator[Effect]:
-    cached = {(was.target, was.pool, was.weights) for was in before.values()}
+    cached = {(was.where_cached, was.weights) for was in before.values()}
+    # An earlier release did not record the claim, so it is taken to be the same.
+    unrecorded = ((was, after[key]) for key, was in before.items() if was.access is None and key in after)
+    cached |= {((was.target, was.pool, now.claim), was.weights) for was, now in unrecorded}
     for identity, now in after.items():
         places = rollouts.get(identity, Rollout()).downloads_on
         if places is None:
-            places = () if (now.target, now.pool, now.weights) in cached else (now.target,)
-            cached.add((now.target, now.pool, now.weights))
+            places = () if (now.where_cached, now.weights) in cached else (now.target,)
+            cached.add((now.where_cached, now.weights))
         if places and now.model_kind in ("hub", "ollama"):
             amount = f" ({size(now.checkpoint_bytes)})" if now.checkpoint_bytes else ""
             where = ", ".join(map(code, places[:8])) + f" and {len(places) - 8} more" * (len(places) > 8)
@@ -142,7 +135,7 @@ def _of_other_resources(
     steps: Sequence[Step], told: set[str], before: Mapping[str, Capacity]
 ) -> Iterator[Effect]:
     edge = [
-        step for step in steps if _EDGE in step.resource.urn and not step.resource.type.endswith("Watcher")
+        step for step in steps if EDGE in step.resource.urn and not step.resource.type.endswith("Watcher")
     ]
     if before and any(step.changes and step.old for step in edge):
         yield Effect("Reloads", "the edge, which lets running requests finish.")

@@ -1,10 +1,12 @@
 """A report as one GitHub comment."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from inferstack.policy.capacity import Capacity
 from inferstack.policy.usage import Usage
+from inferstack.review.effects import Effect
 from inferstack.review.report import Report
 from inferstack.review.text import code, fenced, within
 from inferstack.wording import counted
@@ -13,6 +15,15 @@ LONGEST_COMMENT_BYTES = 65_000
 """GitHub takes 65,536 characters."""
 _SECTION_BYTES = 7_000
 _TABLE_BYTES = 20_000
+_GRAVE = {
+    "Refused": "cannot be deployed as it is",
+    "Outage": "causes an outage",
+    "Unknown": "may cut off clients",
+}
+_NOTEWORTHY = {
+    "who can call it": ("Exposure", "TLS", "Key", "Authentication", "Browser"),
+    "the quotas": ("Quota",),
+}
 _NOTHING = "\u2013"
 _ARROW = "\u2192"
 
@@ -26,7 +37,13 @@ def markdown(report: Report) -> str:
     parts = [f"{marker(report.stack)}\n## Stack {code(report.stack)}: {_verdict(report)}"]
     if report.errors:
         parts += ["### Errors", fenced(list(report.errors), _SECTION_BYTES)]
-    parts += [*_deployments(report), *_effects(report), *_quota(report), *_violations(report)]
+    parts += [
+        *_for_clients(report),
+        *_deployments(report),
+        *_effects(report),
+        *_quota(report),
+        *_violations(report),
+    ]
     parts += [f"> {note}" for note in report.notes]
     if report.warnings:
         parts.append(
@@ -45,10 +62,17 @@ def _verdict(report: Report) -> str:
         return "cannot be deployed"
     if report.blocked:
         return "blocked by policy"
+    kinds = {effect.kind for effect in (*report.for_clients, *(report.effects or ()))}
+    verdicts = [verdict for kind, verdict in _GRAVE.items() if kind in kinds][:1]
+    changed = [
+        what for what, subjects in _NOTEWORTHY.items() if any(kind.startswith(subjects) for kind in kinds)
+    ]
+    if changed and (report.before or "Quota" in kinds):
+        verdicts.append(f"changes {' and '.join(changed)}")
+    if verdicts or report.headline:
+        return report.headline or ", and ".join(verdicts)
     if report.effects is None:
         return "the plan fits" if report.after else "nothing to plan"
-    if any(effect.kind == "Outage" for effect in report.effects):
-        return "causes an outage"
     return "no outage" if report.diff else "no changes"
 
 
@@ -74,6 +98,11 @@ def _span(least: float | None, most: float | None) -> str:
     return f"{least:,.0f}" if most <= least else f"{least:,.0f} to {most:,.0f}"
 
 
+def _model(of: Capacity) -> str:
+    revision = re.sub(r"^([0-9a-f]{7})[0-9a-f]{33}$", r"\1", of.revision or "")
+    return code(f"{of.model}@{revision}" if revision else of.model)
+
+
 def _layout(of: Capacity) -> str:
     return f"TP {of.tensor_parallel_size} x PP {of.pipeline_parallel_size} on {counted(of.nodes, 'node')}"
 
@@ -95,7 +124,8 @@ def _kv_cache(of: Capacity) -> str:
 
 
 _COLUMNS: dict[str, Callable[[Capacity], str]] = {
-    "Model": lambda of: code(f"{of.model}@{of.revision[:7]}" if of.revision else of.model),
+    "Model": _model,
+    "Engine": lambda of: code(of.engine),
     "Layout": _layout,
     "Replicas": lambda of: _span(of.replicas, of.max_replicas),
     "GPUs": _gpus,
@@ -146,11 +176,23 @@ def _totals(deployments: Sequence[Capacity]) -> dict[str, str]:
     }
 
 
+def _line(effect: Effect) -> str:
+    return f"- **{effect.kind}:** {effect.sentence}"
+
+
+def _for_clients(report: Report) -> Iterator[str]:
+    if report.for_clients:
+        ordered = sorted(dict.fromkeys(report.for_clients), key=lambda effect: effect.kind not in _GRAVE)
+        yield "### Access and limits" if report.before is None else "### What changes for clients and owners"
+        yield "\n".join(within([_line(effect) for effect in ordered], _SECTION_BYTES, "- And {} more."))
+
+
 def _effects(report: Report) -> Iterator[str]:
     if report.effects is None or not report.diff:
         return
-    kinds = {effect.kind for effect in report.effects}
-    lines = [f"- **{effect.kind}:** {effect.sentence}" for effect in report.effects]
+    kinds = {effect.kind for effect in (*report.effects, *report.for_clients)}
+    kinds |= {"Outage"} if kinds & {"Unknown", "Refused"} else set()
+    lines = [_line(effect) for effect in report.effects]
     absent = {"Outage": "outage", "Restarts": "restart", "Downloads": "download", "Deletes": "deletion"}
     spared = [f"no {noun}" for kind, noun in absent.items() if kind not in kinds]
     yield "### What would happen" if report.blocked else "### What happens"
@@ -179,4 +221,6 @@ def _violations(report: Report) -> Iterator[str]:
         yield "### Policy violations"
         yield fenced(lines, _SECTION_BYTES)
     elif report.effects is not None:
-        yield "No policy violations."
+        yield "No violation of the rules that are on." if report.rules_off else "No policy violations."
+    if report.rules_off:
+        yield f"**Disabled for this stack:** {', '.join(map(code, report.rules_off))}."

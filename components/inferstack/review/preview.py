@@ -39,6 +39,12 @@ class Step:
     def changes(self) -> bool:
         return self.op not in ("same", "read", "discard")
 
+    @property
+    def only_checks_again(self) -> bool:
+        """A watcher whose probe failed, as it does where the preview may not reach what runs."""
+        same = self.old and self.new and self.old.inputs == self.new.inputs
+        return bool(same) and self.op == "update" and self.resource.type.endswith(":Watcher")
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -73,12 +79,16 @@ def read_preview(output: str) -> Preview:
         if isinstance(document, str):
             stray.append(document)
         elif "sequence" in document:
-            _read_event(document, preview)
+            read_event(document, preview)
         else:
             _read_digest(document, preview)
     if not preview.ended and not preview.errors:
-        preview.errors.append(_COLOURS.sub("", "\n".join(stray)).strip() or "Pulumi's output stops short.")
+        preview.errors.append(without_colours("\n".join(stray)).strip() or "Pulumi's output stops short.")
     return preview
+
+
+def without_colours(message: str) -> str:
+    return _COLOURS.sub("", message)
 
 
 def _documents(output: str) -> Iterator[dict[str, Any] | str]:
@@ -97,12 +107,12 @@ def _documents(output: str) -> Iterator[dict[str, Any] | str]:
         position = end + 1
 
 
-def _read_event(event: Mapping[str, Any], preview: Preview) -> None:
+def read_event(event: Mapping[str, Any], preview: Preview) -> None:
     if metadata := entries(event, "resourcePreEvent", "metadata"):
         _add_step(preview, metadata, metadata.get("old"), metadata.get("new"))
     elif violation := entries(event, "policyEvent"):
         # The SDK puts the rule's description on the first line.
-        description, _, detail = _COLOURS.sub("", text(violation, "message")).strip().partition("\n")
+        description, _, detail = without_colours(text(violation, "message")).strip().partition("\n")
         mandatory = text(violation, "enforcementLevel") != "advisory"
         preview.findings.append(Finding(text(violation, "policyName"), mandatory, detail or description))
     elif diagnostic := entries(event, "diagnosticEvent"):
@@ -147,7 +157,7 @@ def _add_step(preview: Preview, step: Any, old: Any, new: Any) -> None:
 
 
 def _add_diagnostic(preview: Preview, diagnostic: Any) -> None:
-    message = re.sub(r"^(error|warning): ", "", _COLOURS.sub("", text(diagnostic, "message")).strip())
+    message = re.sub(r"^(error|warning): ", "", without_colours(text(diagnostic, "message")).strip())
     found = {"error": preview.errors, "warning": preview.warnings}.get(text(diagnostic, "severity"))
     if found is not None and message and message not in found:
         found.append(message)

@@ -2,24 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
-from inferstack.policy.capacity import Capacity, read_capacity
+from inferstack.policy.capacity import Capacity, announced_claims, read_capacity
 from inferstack.policy.inventory import Inventory
 from inferstack.policy.judge import Judge
-from inferstack.policy.peak import STACK_COMPONENT, announced_claims, counted_claims, with_reservations
-from inferstack.policy.quotas import Quotas
+from inferstack.policy.peak import STACK_COMPONENT, counted_claims, with_reservations
+from inferstack.policy.quotas import Quotas, RuleName
 from inferstack.policy.resource import Resource, entries
+from inferstack.policy.rules import encryption
 from inferstack.policy.usage import Usage, usage
+from inferstack.review.clients import (
+    client_changes,
+    cut_off,
+    limit_changes,
+    no_longer_served,
+    refused_changes,
+)
+from inferstack.review.credentials import credential_effects
 from inferstack.review.diff import diff_lines
 from inferstack.review.effects import Effect, effects
 from inferstack.review.preview import Finding, Preview
 
 Summary = Mapping[str, Any]
+LimitsChange = tuple[Mapping[str, str], Mapping[str, str]]
 
 _OFFLINE = (
-    "This is the offline plan, from the stack files alone. Restarts, outages, the resource diff "
-    "and all rules but the quotas need a preview."
+    "This is the offline plan, from the stack files alone. Restarts, the outages that they cause, "
+    "the resource diff and most rules need a preview."
 )
 _DIGEST = (
     "This preview leaves out unchanged resources, so hand-written ones may be missing from the quota. "
@@ -28,6 +38,8 @@ _DIGEST = (
 _NO_VERDICT = (
     "The preview holds no verdict of the policy pack, so its rules were run on the preview's resources."
 )
+_NO_QUOTAS = "No quota was checked, as no policies/quotas.yaml could be read."
+_CHECKS_AGAIN = "The preview could not get a token from everything that runs, so `up` would check again."
 _PLANNED = (
     "The program did not get as far as its plan, so the figures after the change are from the stack file."
 )
@@ -48,6 +60,11 @@ class Report:
     warnings: Sequence[str] = ()
     diff: Sequence[str] = ()
     notes: Sequence[str] = field(default_factory=tuple)
+    for_clients: Sequence[Effect] = ()
+    """Outages of a way in, and changes to access, engines and quotas."""
+    rules_off: Sequence[str] = ()
+    headline: str = ""
+    """In place of the verdict, where nothing could be planned."""
 
     @property
     def blocked(self) -> bool:
@@ -66,8 +83,17 @@ def announced(preview: Preview) -> Summary | None:
     return _deployed(preview) if preview.hidden_sames and not _errors(preview) else None
 
 
-def report_on_preview(stack: str, preview: Preview, quotas: Quotas | None, planned: Summary | None) -> Report:
-    """`planned` stands in where the program failed before it announced its plan."""
+def report_on_preview(
+    stack: str,
+    preview: Preview,
+    quotas: Quotas | None,
+    planned: Summary | None,
+    limits: LimitsChange | None = None,
+) -> Report:
+    """`planned` stands in where the program failed before it announced its plan.
+
+    Without `limits`, those of the last update are compared with those of this one.
+    """
     before, after, errors = _deployed(preview), announced(preview), _errors(preview)
     notes, findings = [_DIGEST] * preview.hidden_sames, preview.findings
     new = [step.new for step in preview.steps if step.new]
@@ -81,7 +107,15 @@ def report_on_preview(stack: str, preview: Preview, quotas: Quotas | None, plann
         notes.append(_NO_VERDICT)
     if not errors and not any(f.mandatory for f in findings):
         errors = preview.errors  # "preview failed", for a reason that is not in the output
-    was, now = (None if summary is None else read_capacity(summary) for summary in (before, after))
+    was, now = _priced(before, quotas), _priced(after, quotas)
+    changes = _for_clients(was, now, limits or _limits_in(preview))
+    if not _errors(preview):
+        changes = [
+            *credential_effects(preview.steps, explained=_edge_differs(was or {}, now or {})),
+            *changes,
+        ]
+    if any(step.only_checks_again for step in preview.steps):
+        notes.append(_CHECKS_AGAIN)
     return Report(
         stack,
         was,
@@ -93,7 +127,9 @@ def report_on_preview(stack: str, preview: Preview, quotas: Quotas | None, plann
         errors=errors,
         warnings=preview.warnings,
         diff=list(diff_lines(preview.steps)),
-        notes=notes,
+        notes=[*[_NO_QUOTAS] * (quotas is None), *notes],
+        rules_off=_rules_off(quotas, stack),
+        for_clients=changes,
     )
 
 
@@ -104,6 +140,7 @@ def report_on_plans(
     quotas: Quotas | None,
     errors: Sequence[str] = (),
     warnings: Sequence[str] = (),
+    limits: LimitsChange | None = None,
 ) -> Report:
     used = _usage((), after, quotas, stack)
     levels = {found.rule: quotas.limits(stack).level(found.rule) for found in used} if quotas else {}
@@ -112,9 +149,61 @@ def report_on_plans(
         for found in used
         if found.exceeded and levels[found.rule] != "disabled"
     ]
-    was, now = (None if summary is None else read_capacity(summary) for summary in (before, after))
-    usage_before = _usage((), before, quotas, stack)
-    return Report(stack, was, now, usage_before, used, None, findings, errors, warnings, notes=[_OFFLINE])
+    was, now = _priced(before, quotas), _priced(after, quotas)
+    if quotas and (level := quotas.limits(stack).level("encrypted-endpoint")) != "disabled":
+        in_the_clear = encryption.of_plan(list((now or {}).values()))
+        findings += [Finding("encrypted-endpoint", level == "mandatory", message) for message in in_the_clear]
+    return Report(
+        stack,
+        was,
+        now,
+        usage_before=_usage((), before, quotas, stack),
+        usage_after=used,
+        findings=findings,
+        errors=errors,
+        warnings=warnings,
+        notes=[*[_NO_QUOTAS] * (quotas is None), _OFFLINE],
+        rules_off=_rules_off(quotas, stack),
+        for_clients=[
+            *(no_longer_served(was, now) if was and now is not None else ()),
+            *_for_clients(was, now, limits),
+        ],
+    )
+
+
+def _priced(summary: Summary | None, quotas: Quotas | None) -> dict[str, Capacity] | None:
+    """At the quotas' prices where they have one, as the change under review could lower its own."""
+    if summary is None:
+        return None
+    prices = quotas.gpu_hourly_costs if quotas else {}
+    return {
+        key: each.model_copy(update={"gpu_hourly_cost": prices.get(each.gpu or "", each.gpu_hourly_cost)})
+        for key, each in read_capacity(summary).items()
+    }
+
+
+def _for_clients(
+    was: Mapping[str, Capacity] | None, now: Mapping[str, Capacity] | None, limits: LimitsChange | None
+) -> list[Effect]:
+    found = [*cut_off(was or {}, now), *client_changes(was or {}, now)] if now else []
+    refused = dict.fromkeys(refused_changes(was or {}, now or {}))
+    return [*refused, *found, *(limit_changes(*limits) if limits else ())]
+
+
+def _edge_differs(was: Mapping[str, Capacity], now: Mapping[str, Capacity]) -> bool:
+    """In its keys, its certificate or the deployments whose credentials it holds."""
+    return {key: each.way_in for key, each in was.items()} != {key: each.way_in for key, each in now.items()}
+
+
+def _limits_in(preview: Preview) -> LimitsChange | None:
+    for step in preview.steps:
+        if step.old and step.new and step.new.type == STACK_COMPONENT and "limits" in step.old.inputs:
+            return entries(step.old.inputs, "limits"), entries(step.new.inputs, "limits")
+    return None
+
+
+def _rules_off(quotas: Quotas | None, stack: str) -> list[str]:
+    return [rule for rule in get_args(RuleName) if quotas and quotas.limits(stack).level(rule) == "disabled"]
 
 
 def _errors(preview: Preview) -> list[str]:
@@ -137,10 +226,14 @@ def _usage(
 ) -> list[Usage]:
     if quotas is None or summary is None:
         return []
-    inventory = Inventory()
+    inventory = Inventory(quotas.devices)
     for resource in resources:
         inventory.add(resource)
-    return usage(with_reservations(counted_claims(inventory), announced_claims(summary)), quotas, stack)
+    return usage(
+        with_reservations(counted_claims(inventory, quotas.limits(stack).objects), announced_claims(summary)),
+        quotas,
+        stack,
+    )
 
 
 def _judged(resources: Sequence[Resource], quotas: Quotas, stack: str, whole: bool) -> list[Finding]:

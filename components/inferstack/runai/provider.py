@@ -52,10 +52,8 @@ def _project_in_state(state: Json) -> Project:
 @cache
 def _secret_in_stack_file(stack: str) -> str | None:
     """Pulumi hands a provider only the configuration that is in the state."""
-    copy = os.environ.get("INFERSTACK_CONFIG_FILE")
-    which = ["--stack", stack, *(["--config-file", copy] if copy else [])]
     try:
-        return run(["pulumi", "config", "get", f"inferstack:{_SECRET_KEY}", *which]).strip()
+        return run(["pulumi", "config", "get", f"inferstack:{_SECRET_KEY}", "--stack", stack]).strip()
     except Failure:
         return None
 

@@ -4,7 +4,7 @@ import difflib
 import re
 import types
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
@@ -20,7 +20,19 @@ def _stack_file_key(field: str) -> str:
     return re.sub(r"Gib$", "GiB", to_camel(field))
 
 
-class Spec(BaseModel):
+if TYPE_CHECKING:  # the checker must still see each model's own keywords
+    from pydantic._internal._model_construction import ModelMetaclass as _Refusing
+else:
+
+    class _Refusing(type(BaseModel)):
+        """A user's keywords in Python are refused in the same words as keys in a file."""
+
+        def __call__(cls, /, **settings):
+            is_a_setting = cls.__module__.startswith(__package__)
+            return parse(cls, settings) if is_a_setting else super().__call__(**settings)
+
+
+class Spec(BaseModel, metaclass=_Refusing):
     """camelCase in a stack file, snake_case in Python. A field's docstring is its documentation."""
 
     model_config = ConfigDict(

@@ -152,7 +152,7 @@ class Rotation(Spec):
 class HostsTarget(TargetBase):
     """Plain machines: this one, or others over SSH."""
 
-    kind: Literal["hosts"]
+    kind: Literal["hosts"] = "hosts"
     hosts: Annotated[
         tuple[Annotated[Host, BeforeValidator(_shorthand)], ...],
         Field(max_length=1000),

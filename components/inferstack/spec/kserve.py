@@ -12,7 +12,7 @@ from inferstack.spec.scalars import Positive, Version
 class KServeTarget(KubernetesTarget):
     """A Kubernetes or OpenShift cluster with KServe."""
 
-    kind: Literal["kserve"]
+    kind: Literal["kserve"] = "kserve"
     kserve_version: Version = versions.KSERVE
     """The upstream release that the cluster's KServe behaves as. Annotations and limits follow it."""
     openshift_ai: bool | None = None

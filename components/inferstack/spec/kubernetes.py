@@ -126,4 +126,4 @@ class KubernetesTarget(TargetBase):
 class LwsTarget(KubernetesTarget):
     """A Kubernetes cluster with the LeaderWorkerSet controller."""
 
-    kind: Literal["lws"]
+    kind: Literal["lws"] = "lws"

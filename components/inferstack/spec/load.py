@@ -5,6 +5,7 @@ import difflib
 import re
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.spec.base import did_you_mean, parse
@@ -22,19 +23,32 @@ _PROSE = re.compile(r"\.ollama\.|\.annotations\.")
 
 
 def load_stack(path: Path) -> Stack:
-    """The stack in a `Pulumi.<name>.yaml`."""
-    document = read_yaml(path)
-    if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
+    """The stack in a `Pulumi.<name>.yaml`, with what the `Pulumi.yaml` beside it gives every stack."""
+    document, project = read_yaml(path), _project_beside(path)
+    document, shared = {} if document is None else document, _shared_config(project)
+    config = document.get("config") if isinstance(document, dict) else None
+    if not isinstance(document, dict) or not (isinstance(config, dict) or (shared and config is None)):
         fix = f"Indent {NAMESPACE}:targets and {NAMESPACE}:deployments under a `config:` line."
-        raise Refusal(Problem(str(path), "is not a Pulumi stack file: it has no `config` map.", fix))
+        problem = Problem(str(path), "is not a Pulumi stack file: it has no `config` map.", fix)
+        raise Refusal(unseen_config(path) or problem)
     strays = [
         Problem(key, "is outside `config`, where Pulumi ignores it.", "Indent it under `config:`.")
         for key in document
         if key not in _PULUMI_KEYS and (":" in key or key in _known_keys())
     ]
-    config = document["config"]
+    config = {**shared, **(config or {})}
     encrypted = [key for key, value in config.items() if _is_encrypted(value)]
-    return _stack(config, strays, encrypted, _project_beside(path))
+    return _stack(config, strays, encrypted, str(project.get("name", "")))
+
+
+def unseen_config(path: Path) -> Problem | None:
+    """Says so where the stack takes settings from Pulumi ESC, which only Pulumi itself can open."""
+    with contextlib.suppress(Refusal):
+        document = read_yaml(path)
+        if isinstance(document, dict) and document.get("environment"):
+            message = "imports an ESC environment, and this command cannot see the settings that it holds."
+            return Problem(str(path), message, "`pulumi preview`, `make preview` and `make review` see them.")
+    return None
 
 
 def stack_from_config(config: Mapping[str, str], encrypted: Container[str] = (), project: str = "") -> Stack:
@@ -78,11 +92,22 @@ def _known_keys() -> list[str]:
     return [*_settings(), *SECRET_KEYS]
 
 
-def _project_beside(path: Path) -> str:
-    with contextlib.suppress(Refusal):
-        project = read_yaml(path.with_name("Pulumi.yaml"))
-        return str(project.get("name", "")) if isinstance(project, dict) else ""
-    return ""
+def _project_beside(path: Path) -> dict[str, Any]:
+    file = path.with_name("Pulumi.yaml")
+    project = read_yaml(file) if file.exists() else None
+    return project if isinstance(project, dict) else {}
+
+
+def _shared_config(project: Mapping[str, Any]) -> dict[str, object]:
+    """As Pulumi reads it: a map is a declaration with `value` or `default`, and a stack's key replaces it."""
+    declared = project.get("config")
+    found = {
+        key if ":" in key else f"{project.get('name')}:{key}": (
+            value.get("default", value.get("value")) if isinstance(value, dict) else value
+        )
+        for key, value in (declared.items() if isinstance(declared, dict) else ())
+    }
+    return {key: value for key, value in found.items() if value is not None}
 
 
 def _is_encrypted(value: object) -> bool:

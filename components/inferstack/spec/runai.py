@@ -62,7 +62,7 @@ class RunaiTarget(TargetBase):
 
     renamed_from: Name | None = None
     """The name it was first deployed under. Its objects keep that name, so a rename replaces nothing."""
-    kind: Literal["runai"]
+    kind: Literal["runai"] = "runai"
     """Run:ai distributed inference workloads."""
     url: Annotated[Text, AfterValidator(_tenant_url)] | None = None
     """The tenant's address. `up` needs it; `plan` and a first preview do not."""

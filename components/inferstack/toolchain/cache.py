@@ -10,7 +10,11 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
+
+ONLY_LISTING: ContextVar[list[str] | None] = ContextVar("ONLY_LISTING", default=None)
+"""While it holds a list, `build_once` adds to that and builds nothing."""
 
 
 def cache_dir() -> Path:
@@ -49,6 +53,9 @@ def build_once(name: str, builder: Callable[[Path], object]) -> Path:
     """
     folder = cache_dir() / "tools" / name
     if built(name):
+        return folder
+    if (wanted := ONLY_LISTING.get()) is not None:
+        wanted.append(name)
         return folder
     with locked(folder.parent / f".{name}.lock"):
         if not built(name):

@@ -57,16 +57,20 @@ def version_of(*command: str | Path, env: Mapping[str, str] | None = None) -> tu
 
 
 def run(
-    command: Sequence[str | Path], *, env: Mapping[str, str] | None = None, cwd: Path | None = None
+    command: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    given: str | None = None,
 ) -> str:
-    """Its output. `env` is added to ours. A long run says that it is still going."""
+    """Its output. `env` is added to ours, and `given` is its input. A long run says that it goes on."""
     name = " ".join([Path(command[0]).name, *(str(word) for word in command[1:2] if len(str(word)) < 20)])
     try:
         process = subprocess.Popen(
             command,
             env={**os.environ, **(env or {})},
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if given is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -78,9 +82,10 @@ def run(
     try:
         while True:
             try:
-                output, errors = process.communicate(timeout=_PROGRESS_SECONDS)
+                output, errors = process.communicate(given, timeout=_PROGRESS_SECONDS)
                 break
             except subprocess.TimeoutExpired:
+                given = None  # it is sent once
                 say(f"  {name} is still running ({time.monotonic() - started:.0f} s)")
     finally:
         process.kill()

@@ -41,12 +41,16 @@ def pulumi_environment(providers: Collection[str] = ()) -> dict[str, str]:
     return {"PATH": os.pathsep.join([*folders, *rest]), **_QUIET}
 
 
-@functools.cache
 def ensure_pulumi() -> Path:
+    return _installed() or build_once(f"pulumi-{PULUMI_VERSION}", _install_pulumi) / "pulumi"
+
+
+@functools.cache
+def _installed() -> Path | None:
     for installed in (find_program("pulumi"), pulumi_home() / "bin" / "pulumi"):
         if installed and _runs_python(installed) and version_of(installed, "version") >= OLDEST_PULUMI:
             return installed
-    return build_once(f"pulumi-{PULUMI_VERSION}", _install_pulumi) / "pulumi"
+    return None
 
 
 def _provider_folder(name: str, *, install: bool) -> Path | None:

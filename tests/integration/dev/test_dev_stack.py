@@ -43,7 +43,8 @@ def clone(tmp_path_factory):
 def test_up_ends_with_the_endpoint_the_topology_and_a_curl_line_that_works(clone):
     said = clone.first_up.stdout
     assert f"Endpoint: {clone.served['endpointUrl']}" in said
-    assert re.search(r"smol: .*replicas: 2", said)
+    assert re.search(r"smol: \S+SmolLM2\S+ on ollama .*replicas: 2", said) and "make down" in said
+    assert len(said.splitlines()) <= 50, said
     pasted = said.strip().splitlines()[-1]
     assert pasted.startswith("curl ")
     answer = json.loads(run(["sh", "-c", pasted], cwd="/", env={**clone.env, "no_proxy": "*"}).stdout)
@@ -114,11 +115,16 @@ def test_everything_binds_loopback_and_the_key_shows_nowhere(clone):
 
 def test_a_second_up_changes_nothing_and_no_tracked_file_is_dirtied(clone):
     before = clone.pids()
-    said = clone.up().stdout
+    said = clone.make("up").text
+    assert len(said.splitlines()) <= 20, said
     assert re.search(r"Resources:\n\s+\d+ unchanged\n", said), said
     assert clone.pids() == before
     changed = subprocess.check_output(["git", "status", "--porcelain"], cwd=clone.directory, text=True)
     assert all(line.startswith("A  ") for line in changed.splitlines()), changed
+
+
+def test_a_preview_ends_with_the_plan(clone):
+    assert re.search(r"unchanged\n.*smol: .*Layout", clone.make("preview").stdout, re.DOTALL)
 
 
 def test_status_logs_and_doctor_read_the_running_stack(clone):
@@ -161,7 +167,8 @@ def test_an_unknown_model_fails_up_and_leaves_the_endpoint_serving(clone):
     clone.deployments["smol"]["model"] = "HuggingFaceTB/no-such-model"
     said = clone.failed_up()
     clone.deployments["smol"]["model"] = model
-    assert "deployments.smol.model" in said and "HuggingFaceTB/no-such-model" in said
+    last = "\n".join(said.splitlines()[-4:])
+    assert "deployments.smol.model" in last and "HuggingFaceTB/no-such-model" in last, said
     assert complete(clone.served, "smol").status_code == 200
 
 

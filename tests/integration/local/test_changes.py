@@ -71,7 +71,7 @@ def test_no_secret_reaches_plain_state_or_a_previews_json(clone):
     clone.save()
     script = "config set --secret --path inferstack:deployments.next.env.KEY --config-file nested.yaml"
     nested = clone.directory / "nested.yaml"
-    nested.write_text((clone.directory / ".inferstack/Pulumi.dev.yaml").read_text())
+    nested.write_text(clone.stack_file.read_text())
     clone.by_hand(f"pulumi {script}", stdin="sk-nested")
     preview = clone.by_hand("pulumi preview --json --config-file nested.yaml", check=False)
     assert "holds a nested secret" in preview.text and "sk-nested" not in preview.text

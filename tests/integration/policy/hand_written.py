@@ -1,6 +1,7 @@
 """A Pulumi program that registers the objects in objects.json, each after the one before.
 
 The real provider writes a file for each object that it creates, in place of calling a cluster.
+An entry with `pulumiType`, `name` and `inputs` is a resource that is no plain manifest.
 """
 
 import json
@@ -24,7 +25,10 @@ def late(value):
 
 earlier = []
 for manifest in json.loads(Path("objects.json").read_text()):
-    group = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
     options = pulumi.ResourceOptions(provider=provider, depends_on=earlier)
-    token, name = f"kubernetes:{group}:{manifest['kind']}", manifest["metadata"]["name"]
+    if "pulumiType" in manifest:
+        token, name, manifest = manifest["pulumiType"], manifest["name"], manifest["inputs"]
+    else:
+        group = manifest["apiVersion"] if "/" in manifest["apiVersion"] else "core/v1"
+        token, name = f"kubernetes:{group}:{manifest['kind']}", manifest["metadata"]["name"]
     earlier = [pulumi.CustomResource(token, name, late(manifest), options)]

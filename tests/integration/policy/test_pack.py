@@ -1,7 +1,7 @@
 """The pack under the real CLI, on hand-written resources."""
 
 from inferstack.policy.judge import DESCRIPTIONS
-from tests.integration.policy.conftest import set_quotas
+from tests.integration.policy.conftest import events, set_quotas
 from tests.unit.policy.objects import (
     TOKEN,
     claim,
@@ -15,6 +15,7 @@ from tests.unit.policy.objects import (
     mounting,
     pod,
     runtime,
+    scaled_object,
     service,
 )
 
@@ -72,9 +73,10 @@ def test_each_rule_fails_a_preview_and_its_level_is_the_stacks_own(hand_written)
         ("blind", "authenticated-endpoint-backend"),
         ("two-nodes", "shared-volume"),
     }
-    assert {rule for _, rule in broken} >= set(DESCRIPTIONS)
+    assert {rule for _, rule in broken} >= set(DESCRIPTIONS) - {"encrypted-endpoint"}
     lenient = {"levels": {"all": "advisory", "pinned-image": "disabled"}}
 
+    (hand_written.directory / "Pulumi.another.yaml").touch()
     set_quotas(hand_written, {**BUDGET, "stacks": {"another": lenient}})
     status, found = hand_written.violations()
     assert status != 0
@@ -96,6 +98,19 @@ def test_a_value_that_a_preview_lacks_is_judged_by_the_update(hand_written):
     assert result.returncode != 0
     assert "busybox:latest can be another image" in result.text.partition("Updating (test)")[2]
     assert hand_written.created() == set()
+
+
+def test_a_limit_that_names_no_workload_and_a_scaler_of_a_stranger_fail_the_preview(hand_written):
+    set_quotas(hand_written, {"stacks": {"test": {"deployments": {"here": 8, "gone": 8}}}})
+    hand_written.declare(lws("here", EIGHT), scaled_object("theirs"))
+    result = hand_written.preview("--json", check=False)
+    said = {
+        e["policyEvent"]["policyName"]: e["policyEvent"]["message"]
+        for e in events(result)
+        if "policyEvent" in e
+    }
+    assert result.returncode and said.keys() == {"quotas-file", "gpu-quota-scaler"}
+    assert "deployments.gone: names nothing" in said["quotas-file"]
 
 
 def test_a_misspelt_key_stops_everything(hand_written):

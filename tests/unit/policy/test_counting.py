@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from inferstack.policy.resource import UNKNOWN
 from tests.unit.policy.objects import (
+    as_resource,
     claim,
     container,
     deployment,
@@ -103,7 +104,7 @@ PEAKS = {
     "overlapping runs": ("unknown", [cron_job()]),
     "a kind that is not known": (
         "unknown",
-        [k8s("ray.io/v1", "RayCluster", "a", {"groups": [{"template": TWO}]})],
+        [k8s("example.com/v1", "Fleet", "a", {"groups": [{"template": TWO}]})],
     ),
     "resource claims": ("unknown", [deployment("a", pod(container(), resourceClaims=[{"name": "gpu"}]))]),
     "the cluster's runtime": ("unknown", [inference_service("a", {"runtime": "theirs"})]),
@@ -148,9 +149,7 @@ PLACES = [(index, path) for index, thing in enumerate(STACK) for path in _places
 def _stack_with(place, value):
     index, path = place
     return [
-        resource(
-            f"kubernetes:v1:{thing['kind']}", f"r{n}", _with(thing, path, value) if n == index else thing
-        )
+        resource(as_resource(thing).type, f"r{n}", _with(thing, path, value) if n == index else thing)
         for n, thing in enumerate(STACK)
     ]
 

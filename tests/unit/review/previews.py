@@ -81,4 +81,5 @@ def review(output):
 
 def effects(before, after, *more):
     report = report_on_preview("test", read_preview(stream(before, after, *more)), Quotas(), None)
-    return [f"{effect.kind}: {effect.sentence}".replace("`", "") for effect in report.effects]
+    outages = [effect for effect in report.for_clients if effect.kind == "Outage"]
+    return [f"{effect.kind}: {effect.sentence}".replace("`", "") for effect in (*outages, *report.effects)]

@@ -118,4 +118,6 @@ def test_a_revoked_key_and_a_new_port_are_outages_for_their_clients():
     named = [behind(kubernetes={"expose": "Ingress", "host": host}) for host in ("a.example", "b.example")]
     assert effects(*named) == ["Outage: for clients that call chat with the name a.example."]
     balanced = behind(kubernetes={"expose": "LoadBalancer"})
-    assert effects(balanced, behind()) == ["Outage: for clients that call chat with the LoadBalancer."]
+    assert effects(balanced, behind()) == [
+        "Outage: for clients that call chat with the LoadBalancer or HTTPS or the generated CA."
+    ]

@@ -41,7 +41,8 @@ def test_each_kind_gets_a_stack_that_plans(tmp_path, kind):
 def test_templates_are_links_and_none_is_forgotten():
     assert [path.name for path in FILES.rglob("*.in") if not path.is_symlink()] == ["README.md.in"]
     linked = {path.resolve(strict=True) for path in FILES.rglob("*.in")}
-    shared = [*(ROOT / "policies").glob("*.*"), *(ROOT / ".github").rglob("*.*")]
+    shared = [*(ROOT / "policies").glob("*.*"), *(ROOT / ".github").rglob("*.*"), *ROOT.glob("docs/*.md")]
+    shared = [path for path in shared if "__pycache__" not in path.parts]
     assert [path for path in shared if path.resolve() not in linked] == []
 
 

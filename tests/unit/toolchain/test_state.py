@@ -7,6 +7,8 @@ import yaml
 
 from inferstack.cli.main import main
 from inferstack.errors import Refusal
+from inferstack.toolchain.cache import build_once
+from inferstack.toolchain.first_run import announce
 from inferstack.toolchain.state import StackState
 from tests.testbed.needs import ROOT
 
@@ -34,12 +36,12 @@ def log_in(state):
 
 
 def test_without_an_account_the_state_is_local_under_one_private_passphrase(state):
-    env = state.environment()
+    env = state.environment({})
     passphrase = Path(env["PULUMI_CONFIG_PASSPHRASE_FILE"])
     first = passphrase.read_text()
     assert env["PULUMI_BACKEND_URL"].endswith("/.inferstack/state")
     assert len(first) > 32 and passphrase.stat().st_mode & 0o077 == 0
-    assert state.environment() == env and passphrase.read_text() == first
+    assert state.environment({}) == env and passphrase.read_text() == first
 
 
 @pytest.mark.parametrize("own", ["login", "PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN", "project"])
@@ -50,7 +52,7 @@ def test_a_backend_of_ones_own_is_kept(state, monkeypatch, own):
         (state.directory / "Pulumi.yaml").write_text("name: p\nbackend: {url: 's3://bucket'}\n")
     else:
         monkeypatch.setenv(own, "s3://bucket")
-    assert state.environment().keys() == {"PULUMI_STACK", "INFERSTACK_CONFIG_FILE"}
+    assert state.environment({}).keys() == {"PULUMI_STACK", "INFERSTACK_CONFIG_FILE"}
 
 
 def test_logging_in_later_does_not_orphan_a_local_stack(state):
@@ -66,21 +68,23 @@ def test_no_passphrase_is_generated_over_what_is_already_encrypted(state, encryp
     else:
         state.stack_file.write_text("encryptionsalt: v1:abc\nconfig: {}\n")
     with pytest.raises(Refusal, match="A new passphrase could not open it"):
-        state.environment()
+        state.environment({})
     assert not (state.directory / ".inferstack/passphrase").exists()
 
 
-def test_the_ignored_copy_follows_the_stack_file_and_keeps_salt_and_secrets(state):
-    state.environment()
-    state.config_file.write_text(
-        "encryptionsalt: v1:abc\nconfig:\n  inferstack:hfToken: {secure: v1:x}\n  old: 1\n"
-    )
-    state.environment()
-    assert "version: 1.10" in state.config_file.read_text()
-    assert yaml.safe_load(state.config_file.read_text()) == {
-        "encryptionsalt": "v1:abc",
-        "config": {"inferstack:x": {"version": 1.1}, "inferstack:hfToken": {"secure": "v1:x"}},
-    }
+def test_a_local_stacks_salt_goes_into_a_file_that_lasts_for_one_run(state):
+    with state.flags() as flags:
+        assert Path(flags[-1]).read_text() == state.stack_file.read_text()
+    assert not Path(flags[-1]).exists()
+    state.stack_file.write_text("config:\n  inferstack:apiKeys: {search: {secure: v1:x}}\n")
+    with state.flags() as flags:
+        assert flags == ["--stack", "prod"]
+
+
+def test_on_a_shared_backend_pulumi_gets_the_stack_file_itself(state):
+    log_in(state)
+    with state.flags() as flags:
+        assert flags == ["--stack", "prod"]
 
 
 @pytest.mark.parametrize(
@@ -107,18 +111,23 @@ def test_a_misspelt_stack_is_refused_before_anything_is_installed(state, capsys)
     assert capsys.readouterr().err == "Pulumi.prdo.yaml: does not exist.\n  Did you mean prod?\n"
 
 
-def test_a_secret_neither_vanishes_with_the_copy_nor_comes_back_from_it(state):
-    state.environment()
-    copy = state.config_file
-    copy.write_text("config:\n  inferstack:hfToken: {secure: x}\n")
-    state.stack_file.write_text("config:\n  inferstack:apiKey: {secure: y}\n")
-    with pytest.raises(Refusal, match="holds inferstack:hfToken"):
-        state.environment()
-    copy.write_text("config:\n  inferstack:apiKey: {secure: y}\n")
-    assert state.environment()["INFERSTACK_CONFIG_FILE"] == str(state.stack_file)
-    state.stack_file.write_text("config: {a: b}\n")
-    state.environment()
-    assert "apiKey" not in state.config_file.read_text()
+def test_the_old_copy_gives_a_shared_stack_its_secrets_provider(state):
+    log_in(state)
+    before, copy = state.stack_file.read_text(), state.local_folder / state.stack_file.name
+    copy.parent.mkdir()
+    copy.write_text("secretsprovider: awskms://alias/a?region=b\nencryptedkey: AQ==\nconfig: {old: 1}\n")
+    state.environment({})
+    assert state.stack_file.read_text().startswith(before) and not copy.exists()
+    assert yaml.safe_load(state.stack_file.read_text())["secretsprovider"] == "awskms://alias/a?region=b"
+
+
+def test_a_first_run_says_what_it_will_fetch_and_builds_nothing_to_find_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("INFERSTACK_CACHE", str(tmp_path))
+    build_once("haproxy", lambda _: None)
+    capsys.readouterr()
+    announce(lambda: [build_once(name, pytest.fail) for name in ("haproxy", "ollama-1-cpu", "pulumi-3.1")])
+    said = capsys.readouterr().err
+    assert "Ollama; the Pulumi CLI." in said and "minutes" in said and "HAProxy" not in said
 
 
 def test_a_removed_stack_does_not_count_as_existing(state):

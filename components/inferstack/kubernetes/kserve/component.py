@@ -47,7 +47,7 @@ class KServeRuntime(EngineComponent):
         self.ready = watcher = cluster.watcher(f"{name}-ready", _SERVICE_WATCH, settings, self._child(before))
         self._note_served(name, objects)
         self.route_urls: pulumi.Output[list[str]] = watcher.found.apply(
-            lambda found: found["urls"].split() if self._has_routes else []
+            lambda found: found.get("urls", "").split() if self._has_routes else []
         )
         self.register_outputs({"serviceNames": services, "routeUrls": self.route_urls})
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from inferstack.policy.readers.kubernetes import as_template, deployment_surge, workload_of
-from inferstack.policy.readers.pods import states_gpus
+from inferstack.policy.readers.pods import name_of
+from inferstack.policy.readers.requests import states_gpus
 from inferstack.policy.resource import (
     UNKNOWN,
     Number,
@@ -21,10 +22,12 @@ from inferstack.policy.resource import (
 )
 from inferstack.policy.workload import Surge, Workload
 
+GROUP = "serving.kserve.io"
 RUNTIME_KINDS = ("ServingRuntime", "ClusterServingRuntime")
 POD_LABEL = "serving.kserve.io/inferenceservice"
 _IN_TURN = "inferstack:index:KServeRuntime$"
 """The component that updates its services one after another."""
+_MODEL_KEYS = ("model", "huggingface", "triton", "pytorch", "tensorflow", "onnx", "sklearn", "xgboost")
 _MODE = "serving.kserve.io/deploymentMode"
 
 FindRuntime = Callable[[str], Resource | None]
@@ -36,8 +39,14 @@ def read_runtime(resource: Resource) -> list[Workload]:
 
 
 def read(resource: Resource, find_runtime: FindRuntime) -> list[Workload]:
-    parts = (dig(resource.inputs, "spec", name) for name in ("predictor", "transformer", "explainer"))
-    return [_component(resource, part, find_runtime) for part in parts if part is not None]
+    parts = {name: dig(resource.inputs, "spec", name) for name in ("predictor", "transformer", "explainer")}
+    return [
+        dataclasses.replace(
+            _component(resource, part, find_runtime), deployment_name=f"{name_of(resource)}-{name}"
+        )
+        for name, part in parts.items()
+        if part is not None
+    ]
 
 
 def runtime_names(resource: Resource) -> set[str]:
@@ -50,8 +59,10 @@ def is_serverless(resource: Resource) -> bool:
 
 
 def _component(resource: Resource, part: Any, find_runtime: FindRuntime) -> Workload:
-    # `model`, or one of the older spellings such as `huggingface`.
-    model = next((v for k, v in entries(part).items() if k == "model" or dig(v, "storageUri")), None)
+    model = next(
+        (v for k, v in entries(part).items() if v is not None and (k in _MODEL_KEYS or dig(v, "storageUri"))),
+        None,
+    )
     if part is UNKNOWN or model is UNKNOWN:
         return workload_of(resource, [(UNKNOWN, 1)])
     found = find_runtime(text(model, "runtime"))
@@ -70,7 +81,7 @@ def _component(resource: Resource, part: Any, find_runtime: FindRuntime) -> Work
     )
     claim = text(model, "storageUri").partition("pvc://")[2].split("/")[0]
     pods = [dataclasses.replace(p, volume_claims=p.volume_claims | {claim} - {""}) for p in workload.pods]
-    stated = states_gpus(dig(model, "resources"))
+    stated = states_gpus(dig(model, "resources"), resource.devices)
     if multi_node:
         sizes = [
             number(
@@ -88,7 +99,7 @@ def _component(resource: Resource, part: Any, find_runtime: FindRuntime) -> Work
             dataclasses.replace(pods[1], count=workers, gpus_each=in_each),
         ]
     if model and not found and not stated:
-        why = "they may come from a runtime that it does not depend on. State them in it, even as 0."
+        why = "its GPUs may come from a runtime that it does not depend on. State them in it, even as 0."
         pods[0] = dataclasses.replace(pods[0], gpus_each=UNKNOWN)
         workload = dataclasses.replace(workload, uncountable=why)
     return dataclasses.replace(workload, pods=tuple(pods))

@@ -1,4 +1,4 @@
-"""Kubernetes' own workloads, LeaderWorkerSets, and what scales them."""
+"""Kubernetes' own workloads and LeaderWorkerSets."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,20 +8,21 @@ from inferstack.policy.readers.pods import (
     DEPLOYMENT_LABEL,
     gpu_types,
     kind_of,
-    mentions_gpus,
     name_of,
     namespace_of,
     read_pods,
 )
-from inferstack.policy.resource import UNKNOWN, Number, Resource, dig, maps_within, number, text
-from inferstack.policy.workload import Pods, Scaler, Surge, Workload
-
-_KEDA_DEFAULT_MAXIMUM = 100
+from inferstack.policy.resource import UNKNOWN, Number, Resource, dig, number, text
+from inferstack.policy.workload import Pods, Surge, Workload
 
 
 def workload_of(resource: Resource, templates: list[tuple[Any, Number]], **settings: Any) -> Workload:
     """`templates` pairs each pod template with the number of such pods in one replica."""
-    used = [(template, read_pods(template, count)) for template, count in templates if count != 0]
+    used = [
+        (template, read_pods(template, count, resource.devices))
+        for template, count in templates
+        if count != 0
+    ]
     return Workload(
         kind=kind_of(resource),
         name=name_of(resource),
@@ -40,14 +41,20 @@ def deployment_surge(strategy: Any) -> Surge:
     return Surge(dig(strategy, "rollingUpdate", "maxSurge", default="25%"))
 
 
-def as_template(workload: Workload) -> Workload:
-    """Something that runs nothing by itself: what it leaves unsaid is said elsewhere."""
+def left_to_a_controller(workload: Workload) -> Workload:
+    """Its controller completes the pods, so a user that they leave unsaid may be said elsewhere."""
 
     def excused(pods: Pods) -> Pods:
         containers = tuple(dataclasses.replace(c, may_be_root=False) for c in pods.containers)
-        return dataclasses.replace(pods, containers=containers, labels={})
+        return dataclasses.replace(pods, containers=containers)
 
-    return dataclasses.replace(workload, pods=tuple(map(excused, workload.pods)), replicas=0, template=True)
+    return dataclasses.replace(workload, pods=tuple(map(excused, workload.pods)))
+
+
+def as_template(workload: Workload) -> Workload:
+    """Something that runs nothing by itself."""
+    pods = tuple(dataclasses.replace(pods, labels={}) for pods in left_to_a_controller(workload).pods)
+    return dataclasses.replace(workload, pods=pods, replicas=0, template=True)
 
 
 def _pod(resource: Resource, _spec: Any) -> Workload:
@@ -67,7 +74,7 @@ def _daemon_set(resource: Resource, spec: Any) -> Workload:
     return workload_of(resource, [(dig(spec, "template"), 1)], replicas=UNKNOWN, uncountable=why)
 
 
-def _job(resource: Resource, spec: Any) -> Workload:
+def read_job(resource: Resource, spec: Any) -> Workload:
     at_once, wanted = number(spec, "parallelism", default=1), number(spec, "completions")
     if isinstance(at_once, int) and isinstance(wanted, int):
         at_once = min(at_once, wanted)
@@ -75,7 +82,7 @@ def _job(resource: Resource, spec: Any) -> Workload:
 
 
 def _cron_job(resource: Resource, spec: Any) -> Workload:
-    job = _job(resource, dig(spec, "jobTemplate", "spec"))
+    job = read_job(resource, dig(spec, "jobTemplate", "spec"))
     if dig(spec, "concurrencyPolicy") in ("Forbid", "Replace"):
         return job
     why = "its runs may overlap without limit. Set concurrencyPolicy to Forbid or Replace."
@@ -102,51 +109,14 @@ def _leader_worker_set(resource: Resource, spec: Any) -> Workload:
     return dataclasses.replace(workload, pods=pods)
 
 
-def _anything_else(resource: Resource, _spec: Any) -> Workload:
-    """A patch, a chart's values, or a kind of which we know nothing: only its pod templates can be read."""
-    specs = [found for found in maps_within(resource.inputs) if isinstance(found.get("containers"), list)]
-    template = as_template(workload_of(resource, [({"spec": spec}, 1) for spec in specs]))
-    if not mentions_gpus(resource.inputs):
-        return template
-    why = "the pack cannot tell how many pods this kind runs. Use a kind that it counts."
-    pods = (*template.pods, Pods(UNKNOWN, UNKNOWN, ()))
-    return dataclasses.replace(template, pods=pods, replicas=UNKNOWN, uncountable=why)
-
-
-_READERS: dict[str, Callable[[Resource, Any], Workload]] = {
-    "Pod": _pod,
-    "ReplicaSet": _replicated,
-    "ReplicationController": _replicated,
-    "StatefulSet": _replicated,
-    "Deployment": _deployment,
-    "DaemonSet": _daemon_set,
-    "Job": _job,
-    "CronJob": _cron_job,
-    "LeaderWorkerSet": _leader_worker_set,
+READERS: dict[tuple[str, str], Callable[[Resource, Any], Workload]] = {
+    ("core", "Pod"): _pod,
+    ("core", "ReplicationController"): _replicated,
+    ("apps", "ReplicaSet"): _replicated,
+    ("apps", "StatefulSet"): _replicated,
+    ("apps", "Deployment"): _deployment,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("batch", "Job"): read_job,
+    ("batch", "CronJob"): _cron_job,
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): _leader_worker_set,
 }
-
-
-def read(resource: Resource) -> list[Workload]:
-    workload = _READERS.get(kind_of(resource), _anything_else)(resource, dig(resource.inputs, "spec"))
-    return [workload] if workload.pods else []
-
-
-def read_scaler(resource: Resource) -> Scaler | None:
-    kind, spec = kind_of(resource), dig(resource.inputs, "spec")
-    target = dig(spec, "scaleTargetRef")
-    if kind.removesuffix("Patch") == "HorizontalPodAutoscaler":
-        maximum = number(spec, "maxReplicas")
-    elif kind.removesuffix("Patch") == "ScaledObject":
-        maximum = number(spec, "maxReplicaCount", default=_KEDA_DEFAULT_MAXIMUM)
-    elif kind.endswith("Patch") and dig(spec, "replicas") is not None:
-        target = {"kind": kind.removesuffix("Patch"), "name": dig(resource.inputs, "metadata", "name")}
-        maximum = number(spec, "replicas")
-    else:
-        return None
-    return Scaler(
-        title=f"{kind} {name_of(resource)}",
-        namespace=namespace_of(resource),
-        target_kind=dig(target, "kind", default="Deployment"),
-        target_name=dig(target, "name", default=UNKNOWN),
-        maximum=maximum,
-    )

@@ -1,9 +1,10 @@
 """A Kubernetes pod template, and an object's place in its cluster."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from inferstack.policy.devices import Devices
+from inferstack.policy.readers.requests import pod_request
 from inferstack.policy.resource import (
     UNKNOWN,
     Number,
@@ -12,11 +13,8 @@ from inferstack.policy.resource import (
     dig,
     entries,
     items,
-    largest,
     maps_within,
-    number,
     text,
-    total,
 )
 from inferstack.policy.workload import Container, Pods
 
@@ -24,11 +22,6 @@ DEPLOYMENT_LABEL = "inferstack.io/deployment"
 GPU_TYPE_LABEL = "inferstack.io/gpu-type"
 _PRODUCT_LABEL = "nvidia.com/gpu.product"
 _HOSTNAME_LABEL = "kubernetes.io/hostname"
-_GPU_RESOURCE = re.compile(
-    r"[^/]+/(v?gpu(\.shared|-number)?|mig-.+|gaudi|tpu|neuron(device)?)|gpu\.intel\.com/(i915|xe)"
-    r"|nvidia\.com/[a-z]{1,3}\d+.*",
-    re.IGNORECASE,
-)
 
 
 def kind_of(resource: Resource) -> str:
@@ -36,44 +29,34 @@ def kind_of(resource: Resource) -> str:
     return resource.type.rpartition(":")[2] if resource.type.startswith("kubernetes:") else ""
 
 
+def group_of(resource: Resource) -> str:
+    """The API group of a Kubernetes object. The core group is `core`."""
+    group, versioned, _ = (text(resource.inputs, "apiVersion") or resource.type.split(":")[1]).partition("/")
+    return "core" if not versioned and group.startswith("v") else group
+
+
 def name_of(resource: Resource) -> str:
+    """A Helm release goes by its name in the program, as the provider adds a random ending to its own."""
     return text(resource.inputs, "metadata", "name") or resource.name
 
 
 def namespace_of(resource: Resource) -> str | Unknown:
-    found = dig(resource.inputs, "metadata", "namespace") or dig(resource.provider, "namespace") or "default"
+    stated = dig(resource.inputs, "metadata", "namespace") or resource.inputs.get("namespace")
+    found = stated or dig(resource.provider, "namespace") or "default"
     return found if isinstance(found, str) else UNKNOWN
 
 
-def requested_gpus(resources: Any) -> Number:
-    """The GPUs in one container's `resources`. A limit alone is also the request."""
-    sections = (dig(resources, "limits", default={}), dig(resources, "requests", default={}))
-    if UNKNOWN in sections:
-        return UNKNOWN
-    names = {name for section in sections for name in entries(section) if _GPU_RESOURCE.fullmatch(name)}
-    return total(*(largest(*(number(section, name, default=0) for section in sections)) for name in names))
-
-
-def states_gpus(resources: Any) -> bool:
-    return any(
-        map(_GPU_RESOURCE.fullmatch, {**entries(resources, "limits"), **entries(resources, "requests")})
-    )
-
-
-def mentions_gpus(value: Any) -> bool:
-    """Whether anything in `value`, at any depth, asks for a GPU."""
-    sections = (found.get("resources") for found in maps_within(value))
-    return any(states_gpus(section) and requested_gpus(section) != 0 for section in sections)
-
-
-def read_pods(template: Any, count: Number = 1) -> Pods:
+def read_pods(template: Any, count: Number, devices: Devices) -> Pods:
     spec = dig(template, "spec")
     containers = [*items(spec, "containers"), *items(spec, "initContainers")]
     volumes = list(maps_within(dig(spec, "volumes")))
+    request = pod_request(template, devices)
     return Pods(
         count=count,
-        gpus_each=_pod_gpus(spec),
-        containers=tuple(_container(container, spec) for container in containers if container is not UNKNOWN),
+        gpus_each=request.gpus,
+        fraction=request.fraction,
+        uncountable=request.uncountable,
+        containers=tuple(_container(each, spec, devices) for each in containers if each is not UNKNOWN),
         labels=entries(template, "metadata", "labels"),
         volume_claims=frozenset(
             filter(None, (text(v, "persistentVolumeClaim", "claimName") for v in volumes))
@@ -94,21 +77,7 @@ def gpu_types(resource: Resource, *templates: Any) -> tuple[str, ...]:
     return (label,) if label else ()
 
 
-def _pod_gpus(spec: Any) -> Number:
-    """As the scheduler counts: init containers run one by one, beside any sidecars."""
-    initial = items(spec, "initContainers")
-    sidecars = [container for container in initial if dig(container, "restartPolicy") == "Always"]
-    steps = [container for container in initial if dig(container, "restartPolicy") != "Always"]
-
-    def each(containers: list[Any]) -> Iterator[Number]:
-        return (requested_gpus(dig(container, "resources")) for container in containers)
-
-    gpus = total(*each(sidecars), largest(total(*each(items(spec, "containers"))), *each(steps)))
-    # Devices that come through Dynamic Resource Allocation are not stated in the pod.
-    return UNKNOWN if gpus == 0 and dig(spec, "resourceClaims") else gpus
-
-
-def _container(container: Mapping[str, Any], pod: Any) -> Container:
+def _container(container: Mapping[str, Any], pod: Any, devices: Devices) -> Container:
     def setting(key: str) -> Any:
         return dig(container, "securityContext", key, default=dig(pod, "securityContext", key))
 
@@ -122,7 +91,7 @@ def _container(container: Mapping[str, Any], pod: Any) -> Container:
         "shares the node's processes (hostPID)": dig(pod, "hostPID") is True,
     }
     variables = {text(variable, "name"): variable for variable in items(container, "env")}
-    devices = [name for part in ("limits", "requests") for name in entries(container, "resources", part)]
+    asked = [name for part in ("limits", "requests") for name in entries(container, "resources", part)]
     return Container(
         name=text(container, "name"),
         image=text(container, "image"),
@@ -131,7 +100,7 @@ def _container(container: Mapping[str, Any], pod: Any) -> Container:
         env_references=frozenset(name for name, variable in variables.items() if dig(variable, "valueFrom")),
         privileges=tuple(way for way, holds in privileges.items() if holds),
         may_be_root=setting("runAsUser") is None and not setting("runAsNonRoot"),
-        other_devices=any("/" in name and not _GPU_RESOURCE.fullmatch(name) for name in devices),
+        other_devices=any("/" in name and devices.kind(name) != "gpu" for name in asked),
     )
 
 

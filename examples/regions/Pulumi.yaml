@@ -1,0 +1,6 @@
+name: example-regions
+runtime:
+  name: python
+  options:
+    toolchain: pip
+    virtualenv: ../../.venv
