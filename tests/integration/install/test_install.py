@@ -112,6 +112,8 @@ def test_plain_pulumi_serves_a_model_and_mixes_with_make(sdk, wheel, tmp_path):
 
     try:
         do("make", "install")
+        wanted = re.search(r"(?m)^pulumi==(\S+)", (project / "requirements.txt").read_text())[1]
+        assert list(project.glob(f".venv/lib/*/site-packages/pulumi-{wanted}*.dist-info"))
         do("pulumi", "login", tmp_path.as_uri())
         do("pulumi", "stack", "init", "dev")
         do("pulumi", "config", "set", "--secret", "inferstack:apiKey", stdin=KEY)
