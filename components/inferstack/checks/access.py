@@ -8,6 +8,7 @@ from inferstack.edge.secret_files import uses_tls, with_given_certificate
 from inferstack.edge.values import Site
 from inferstack.hosts.description import edge_bind
 from inferstack.hosts.network import edge_machine
+from inferstack.kubernetes.manifests.names import namespace_of
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.edge import DEFAULT_KEY, ApiKey, Edge
 from inferstack.spec.hosts import HostsTarget
@@ -17,7 +18,7 @@ from inferstack.spec.runai import RunaiTarget
 
 _LIMITS = ("max_body_size", "max_sequences", "max_connections", "max_queued_requests")
 _TIMEOUTS = ("queue_timeout_seconds", "idle_timeout_seconds")
-_KEY_RULES = {"requests_per_minute", "max_concurrent_requests", "allow_ollama_overrides"}
+_KEY_RULES = {"requests_per_minute", "tokens_per_minute", "max_concurrent_requests", "allow_ollama_overrides"}
 _PLAIN = "off, so keys and prompts travel over plain HTTP"
 
 
@@ -38,7 +39,8 @@ def access_to(plan: StackPlan, deployment: DeploymentPlan, supplied: Container[s
             {
                 "Exposure": "outside the cluster" if target.expose_externally else "inside the cluster only",
                 "Authentication": how or f"{target.authorization_type} {callers}".strip(),
-            }
+            },
+            (*["no key"] * bool(how), *["a caller outside the cluster"] * target.expose_externally),
         )
     given = "tlsCertificate" in supplied and not plan.spec.edge.tls.secret_name
     given = given and plan.spec.edge.tls.enabled is not False
@@ -50,11 +52,16 @@ def access_to(plan: StackPlan, deployment: DeploymentPlan, supplied: Container[s
         "Exposure": place,
         "TLS": tls,
         **{f"Key {name}": _key(name, key, supplied) for name, key in keys.items()},
+        "Image of the edge": edge.kubernetes.image * ("image" in edge.kubernetes.model_fields_set),
         "Browser origins": ", ".join(edge.cors_origins),
         **dict(_limits(edge)),
         **dict(_beside_the_edge(deployment)),
     }
-    trust = ["plain HTTP"] if tls == _PLAIN else ["HTTPS", *([tls[4:]] if "generated" in tls else [])]
+    trust = (
+        ["plain HTTP"]
+        if tls == _PLAIN
+        else ["HTTPS", tls[4:] if "generated" in tls else "a certificate that you chose"]
+    )
     origin = [f"the {'supplied' if 'apiKey' in supplied else 'generated'} default key"] * (
         DEFAULT_KEY in keys
     )
@@ -122,6 +129,7 @@ def _limits(edge: Edge) -> Iterator[tuple[str, str]]:
 def _beside_the_edge(deployment: DeploymentPlan) -> Iterator[tuple[str, str]]:
     target = deployment.target
     if isinstance(target, KubernetesTarget):
+        yield "Cluster context", target.context or ""
         others = [*target.security.metrics_namespaces]
         others += [target.monitoring.prometheus_namespace] if target.monitoring else []
         everyone = "every pod in the cluster, as networkPolicy is off"
@@ -142,4 +150,6 @@ def _addresses(plan: StackPlan) -> list[str]:
     target = plan.spec.targets[plan.edge_target]
     if isinstance(target, HostsTarget) and _place(plan)[1]:
         outside.append("another machine")
+    if isinstance(target, KubernetesTarget) and not (exposure.host and exposure.expose != "LoadBalancer"):
+        outside.append(f"an address in namespace {namespace_of(target, plan.name)}")
     return [f"port {edge.port} on {getattr(target, 'renamed_from', None) or plan.edge_target}", *outside]

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from inferstack.checks.access import access_to
-from inferstack.kubernetes.manifests.names import namespace_of
+from inferstack.kubernetes.manifests.names import digest, namespace_of
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.policy.capacity import Capacity, write_capacity
 from inferstack.policy.workload import PoolKind
@@ -69,8 +69,9 @@ def _flags(words: Sequence[str]) -> tuple[str, ...]:
         if re.fullmatch(r"--?[a-zA-Z][\w.-]*", word):
             flags.append(word)
         elif flags:
-            plain = _PLAIN_VALUE.fullmatch(word) and not _TAKES_A_SECRET.search(flags[-1])
-            flags[-1] += f" {word if plain else '...'}"
+            # A digest shows that a long value changed.
+            shown = word if _PLAIN_VALUE.fullmatch(word) else f"...{digest(word)[:4]}"
+            flags[-1] += f" {'...' if _TAKES_A_SECRET.search(flags[-1]) else shown}"
     return tuple(flags)
 
 

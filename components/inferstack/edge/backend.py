@@ -1,12 +1,17 @@
 """One pool's `backend` section: what is forwarded, to which replica, and how replicas are checked."""
 
-from inferstack.edge import replies
+from collections.abc import Sequence
+
+from inferstack.edge import metering, replies
 from inferstack.edge.addresses import host_and_port, is_address
+from inferstack.edge.answers import GRANTED
+from inferstack.edge.models import ServedModel, json_text
 from inferstack.edge.ollama import length_rules, ollama_rules
 from inferstack.edge.pools import Member, ModelPool
 from inferstack.edge.replies import refuse
+from inferstack.edge.routes import SIMPLE_ROUTE
 from inferstack.edge.secret_files import CREDENTIALS_FILE, OWNERS_FILE, authority_file
-from inferstack.edge.syntax import Section, key_acl, map_file
+from inferstack.edge.syntax import Section, map_file
 from inferstack.engines.scripts.rank import OWNER_HEADER
 from inferstack.spec.edge import Edge
 
@@ -14,20 +19,20 @@ from inferstack.spec.edge import Edge
 _LIGHT_LOAD = {"vllm": 4, "ollama": 1}
 
 
-def pool_backend(edge: Edge, pool: ModelPool) -> Section:
+def pool_backend(edge: Edge, pool: ModelPool, models: Sequence[ServedModel]) -> Section:
+    """`models` are the names that lead to it."""
     members = list(pool.members())
     section = Section([f"backend {pool.name}"])
-    if barred := [name for name, key in edge.all_keys.items() if not key.may_use(pool.served_name)]:
-        section.add(
-            *key_acl("barred", barred), replies.from_map(404, replies.UNKNOWN_MODEL_FILE) + " if barred"
-        )
-    if pool.has_ollama:
-        section.include(ollama_rules(edge))
+    if not all(model.allowed(key) for model in models for key in edge.all_keys.values()):
+        section.add(GRANTED, replies.from_map(404, replies.UNKNOWN_MODEL_FILE) + " unless granted")
+    section.include(_rewriting(edge, pool, models))
     if any(member.backend.max_connections for member in members):
         section.add(
             refuse(503, "queue_full", "Too many requests are waiting for this model.", "Retry-After 5")
             + f" if {{ queue ge {edge.max_queued_requests} }}"
         )
+    else:
+        section.add("http-request lua.send_upload if { var(txn.upload) -m found }")
     section.include(_forwarding(pool, members))
     several = sum(len(member.servers) for member in members) > 1
     if edge.balance == "affinity" and several:
@@ -41,13 +46,36 @@ def pool_backend(edge: Edge, pool: ModelPool) -> Section:
     return section
 
 
+def _rewriting(edge: Edge, pool: ModelPool, models: Sequence[ServedModel]) -> Section:
+    """Rules gather members in a variable, and a filter adds them to the end of the body."""
+    section = Section()
+    if pool.has_ollama or any(model.name != model.engine_name for model in models):
+        file = f"names-{pool.name.replace(':', '-')}.map"
+        # Also for a served name, which /api/inference may leave out.
+        section.files[file] = map_file({m.id: f',"model":"{json_text(m.engine_name)}"' for m in models})
+        needed = (
+            f"{{ var(txn.model) -m str -f aliases-{file} }} || {{ var(txn.route) -m str {SIMPLE_ROUTE} }}"
+        )
+        section.files[f"aliases-{file}"] = "".join(f"{m.id}\n" for m in models if m.name != m.engine_name)
+        section.add(f"http-request set-var(txn.members) var(txn.model),map({file}) if {needed}")
+    if pool.has_ollama:
+        section.include(ollama_rules(edge, pool))
+    if edge.meters:
+        section.add(*metering.pool_rules(max(backend.context_tokens or 0 for backend in pool.backends)))
+    if section.lines:
+        section.add(
+            "filter lua.add_members",
+            "http-request set-header Content-Length %[req.body_len,add(req.added)]"
+            " if { var(txn.members),length,set-var(req.added) -m found } { hdr(content-length) -m found }",
+        )
+    return section
+
+
 def _affinity(edge: Edge, members: list[Member]) -> list[str]:
     """Consistent hashing with bounded loads needs no state, so every edge agrees, also after a reload. But at
     a light load its bound is one or two requests, and it queues for a full replica beside a free one."""
     lines = [
         "stick-table type integer size 200k expire 1h",
-        "http-request set-var(txn.conversation) var(req.fields),xxh3",
-        f"http-request set-var(txn.conversation) req.fhdr({edge.session_header}),xxh3",
         "http-request set-var(req.home) var(txn.conversation),table_server_id",
         "stick store-request var(txn.conversation)",
     ]

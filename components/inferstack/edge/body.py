@@ -61,11 +61,22 @@ HAS_PROMPT = _document(
     then="(?(<prompt>)|(*FAIL))",
 )
 
-LEAVES_OLLAMA_ALONE = _document(
-    f'"options"{_IS}' + _object(f'"(?:{"|".join(SAMPLING_OPTIONS)})"{_IS}{_VALUE}', f"{_PLAIN_KEY}{_IS}null"),
-    f'"(?:options|keep_alive)"{_IS}null',
-    _member_other_than("options", "keep_alive"),
+# For ever, or for a minute or more. The edge then puts the server's own setting in its place.
+_STAYS_LOADED = (
+    r"(?:-[1-9]\d*+|[6-9]\d|[1-9]\d{2,}+)(?:\.\d++)?+(?![\w.+-])"
+    r'|"(?:-[1-9]|[1-9][\d.]*+[mh](?!s)|(?:[6-9]\d|[1-9]\d\d++)s)[\w.]*+"'
 )
+
+
+def leaves_ollama_alone(context_tokens: int | None) -> str:
+    options = [f'"(?:{"|".join(SAMPLING_OPTIONS)})"{_IS}{_VALUE}', f"{_PLAIN_KEY}{_IS}null"]
+    options += [rf'"num_ctx"{_IS}{context_tokens}(?:\.0)?+(?![\w.+-])'] * bool(context_tokens)
+    return _document(
+        f'"options"{_IS}{_object(*options)}',
+        f'"(?:options|keep_alive)"{_IS}null',
+        f'"keep_alive"{_IS}(?:{_STAYS_LOADED})',
+        _member_other_than("options", "keep_alive"),
+    )
 
 
 def spellings(text: str) -> str:
@@ -82,6 +93,7 @@ def _character_spellings(character: str) -> str:
     return f"(?:{backslash}{literal}|" + "".join(rf"\\u(?i:{unit})" for unit in units) + ")"
 
 
-# A quick look for what `requests.lua` must read: more than one sequence, or a name for a piece of media.
+# A quick look for what `requests.lua` must read: several sequences, a name for media, or a stored response.
 _SEVERAL = rf'(?:n|best_of)"{_IS}(?!(?:1|null){_GAP}[,}}])|prompt(?:_embeds)?"{_IS}\['
-MAY_BE_COSTLY = rf'"(?:{_SEVERAL}|{spellings("uuid")}"{_IS}(?!\{{))'
+_STORED = rf'(?:previous_response_id|conversation|background)"{_IS}(?!null|false)'
+NEEDS_READING = rf'"(?:{_SEVERAL}|{_STORED}|{spellings("uuid")}"{_IS}(?!\{{))'

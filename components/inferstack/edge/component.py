@@ -13,6 +13,7 @@ import pulumi
 from inferstack.edge.config import edge_files
 from inferstack.edge.given import GivenCertificate, read_certificate, read_keys
 from inferstack.edge.hosting import EdgeHost, HostsEdges, Serving, serving_of
+from inferstack.edge.models import served_models
 from inferstack.edge.secret_files import (
     EdgeSecrets,
     given_key_path,
@@ -25,7 +26,9 @@ from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.resources.certificate import AUTHORITY_DAYS, WARNING_DAYS, Certificate
 from inferstack.resources.secret import GeneratedSecret
 from inferstack.resources.watcher import Watcher
+from inferstack.spec.base import parse
 from inferstack.spec.edge import DEFAULT_KEY, ApiKey, Edge
+from inferstack.tasks import Task
 
 T = TypeVar("T")
 
@@ -74,7 +77,7 @@ class HaproxyEdge(pulumi.ComponentResource):
         given = [serving_of(each, f"{name}.servings") for each in servings]
         host = (host or cast(HostsEdges, cluster).edge_host(name)).before(given)
         edge = with_given_certificate(
-            edge or Edge(), tls_certificate is not None, tls_private_key is not None
+            parse(Edge, edge or {}, "edge"), tls_certificate is not None, tls_private_key is not None
         )
         site = host.site(edge)
         behind = [(serving.backend, serving) for serving in given if serving.backend]
@@ -113,13 +116,13 @@ class HaproxyEdge(pulumi.ComponentResource):
             watch="inferstack.edge.watch:EdgeWatch",
             settings={
                 "access": running.access,
-                "callers": [[model, key] for model, key in callers.items()],
+                "callers": [[model, key, task] for model, (key, task) in callers.items()],
                 "revision": hashlib.sha256(json.dumps(files).encode()).hexdigest(),
                 "tls": secure,
             },
             secrets={
                 "accessSettings": running.access_settings,
-                "keys": keys.apply(lambda every: {key: every[key] for key in callers.values()}),
+                "keys": keys.apply(lambda every: {key: every[key] for key, _ in callers.values()}),
                 "trust": tls.trust,
             },
             opts=pulumi.ResourceOptions(
@@ -192,16 +195,20 @@ def _twice(name: str, backends: Sequence[Backend]) -> Iterator[Problem]:
     return (Problem(f"{name}.servings", f"has {each} twice.", fix) for each in names if names.count(each) > 1)
 
 
-def _callers(edge: Edge, backends: Sequence[Backend]) -> dict[str, str]:
-    """For each model that takes traffic, the key to try it with: one without limits, where there is one."""
+def _callers(edge: Edge, backends: Sequence[Backend]) -> dict[str, tuple[str, Task]]:
+    """For each name that takes traffic, its task and a key to try it with: one without limits, if any."""
 
     def limited(item: tuple[str, ApiKey]) -> bool:
-        return bool(item[1].requests_per_minute or item[1].max_concurrent_requests)
+        return bool(
+            item[1].requests_per_minute or item[1].max_concurrent_requests or item[1].tokens_per_minute
+        )
 
-    keys = sorted(edge.all_keys.items(), key=limited)
-    models = sorted({backend.served_name for backend in backends if backend.addresses and backend.weight})
-    allowed = {model: [name for name, key in keys if key.may_use(model)] for model in models}
-    return {model: names[0] for model, names in allowed.items() if names}
+    keys, found = sorted(edge.all_keys.items(), key=limited), {}
+    for model in served_models(backends):
+        caller = next((name for name, key in keys if model.allowed(key)), None)
+        if caller and any(backend.addresses and backend.weight for backend in model.pool.backends):
+            found[model.name] = caller, model.task
+    return found
 
 
 def _secret(function: Callable[..., T], *inputs: Any) -> pulumi.Output[T]:

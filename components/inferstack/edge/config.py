@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from importlib import resources
 
+from inferstack.edge import metering
 from inferstack.edge.addresses import host_and_port, host_problems
+from inferstack.edge.answers import own_answers
 from inferstack.edge.backend import pool_backend
-from inferstack.edge.frontend import own_answers, public_frontend
+from inferstack.edge.frontend import public_frontend
+from inferstack.edge.models import every_pool, served_models
 from inferstack.edge.ollama import trial_entrance
-from inferstack.edge.pools import ModelPool, pools_of
+from inferstack.edge.pools import ModelPool
 from inferstack.edge.replies import failure_replies
 from inferstack.edge.secret_files import uses_tls
 from inferstack.edge.syntax import Section
@@ -29,20 +32,19 @@ def edge_files(edge: Edge, backends: Sequence[Backend], site: Site) -> dict[str,
     refuse_if_any(
         problem for host in (site.bind, site.private_bind) for problem in host_problems("edge", host)
     )
-    pools = pools_of(backends)
+    models = served_models(backends)
+    pools = every_pool(models)
     resolves = any(address.slots for backend in backends for address in backend.addresses)
     whole = _global(edge, pools)
     whole.add(*_defaults(edge), *(_RESOLVERS if resolves else ()), *_private_frontend(edge, site, resolves))
-    whole.include(trial_entrance(pools))
-    whole.add(
-        "http-request return status 404 unless { var(txn.pool) -m found }", "use_backend %[var(txn.pool)]"
-    )
-    whole.include(public_frontend(edge, pools, site))
-    whole.include(own_answers(edge, pools))
+    if edge.meters:
+        whole.include(metering.private_rules(edge, models))
+    whole.add(*trial_entrance(pools), "http-request return status 404 unless { var(req.pool) -m found }")
+    whole.add("use_backend %[var(req.pool)]")
+    whole.include(public_frontend(edge, models, site))
+    whole.include(own_answers(edge, models))
     for pool in pools:
-        whole.include(pool_backend(edge, pool))
-        if pool.ollama and pool.ollama is not pool:
-            whole.include(pool_backend(edge, pool.ollama))
+        whole.include(pool_backend(edge, pool, [model for model in models if pool in model.routes.values()]))
     return {"haproxy.cfg": whole.text(), **dict(sorted(whole.files.items()))}
 
 
@@ -74,9 +76,15 @@ def _global(edge: Edge, pools: Sequence[ModelPool]) -> Section:
         "set-var proc.started date(0,ms)",
     )
     section.add(".if version_atleast(3.2)", "tune.lua.bool-sample-conversion normal", ".endif")
-    for name in ("json.lua", "requests.lua", *["ollama.lua"] * has_ollama):
+    for name in (
+        "json.lua",
+        "requests.lua",
+        "uploads.lua",
+        *["ollama.lua"] * has_ollama,
+        *["meter.lua"] * edge.meters,
+    ):
         section.files[name] = (resources.files("inferstack.edge") / "scripts" / name).read_text()
-        section.add(f"lua-load-per-thread {name}")
+        section.add(f"lua-load {name}")  # for all threads together, as they share counts
     return section
 
 

@@ -9,7 +9,6 @@ import pulumi
 from inferstack.edge.values import Backend, Site
 from inferstack.errors import Problem, Refusal
 from inferstack.spec.edge import Edge
-from inferstack.spec.target import TargetBase
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,7 @@ class Serving:
     """Done once its new replicas have generated, where the edge must know them before the old ones stop."""
     edges: list[pulumi.Resource] = field(default_factory=list)
     """With `started`, `ready` waits for these. They must not depend on the deployment as a whole."""
-    target: TargetBase | None = None
-    """What it was planned for."""
+    made_by: pulumi.ComponentResource | None = None
 
 
 def serving_of(given: Serving | Backend | pulumi.ComponentResource, path: str) -> Serving:

@@ -2,10 +2,9 @@
 
 import hashlib
 import itertools
-import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from inferstack.edge.addresses import host_problems
@@ -38,21 +37,15 @@ class ModelPool:
     backends: tuple[Backend, ...]
 
     @property
-    def json_name(self) -> str:
-        """The served name as it stands between JSON's quotes, with no space for a map file to trim."""
-        return json.dumps(self.served_name)[1:-1].replace(" ", r"\u0020")
-
-    @property
     def has_ollama(self) -> bool:
         return any(backend.engine == "ollama" for backend in self.backends)
 
-    @property
-    def ollama(self) -> "ModelPool | None":
-        """The part that speaks Ollama's own API."""
-        part = tuple(backend for backend in self.backends if backend.engine == "ollama")
+    def part(self, engine: str | None) -> "ModelPool | None":
+        """The deployments of one engine, for the routes that only it has."""
+        part = tuple(backend for backend in self.backends if engine in (None, backend.engine))
         if part == self.backends:
             return self
-        return ModelPool(f"ollama:{_slug(self.served_name)}", self.served_name, part) if part else None
+        return ModelPool(f"{engine}:{slug(self.served_name)}", self.served_name, part) if part else None
 
     def members(self) -> Iterator[Member]:
         slot_ids = itertools.count(1)
@@ -74,17 +67,21 @@ def pools_of(backends: Sequence[Backend]) -> list[ModelPool]:
     refuse_if_any(problem for backend in backends for problem in _problems(backend, backends))
     ordered = sorted(backends, key=lambda backend: (backend.served_name, backend.name))
     return [
-        ModelPool(f"model:{_slug(served_name)}", served_name, tuple(group))
+        pool_named(served_name, group)
         for served_name, group in itertools.groupby(ordered, lambda backend: backend.served_name)
     ]
 
 
-def served_name_problems(deployment: str, served_name: str) -> Iterator[Problem]:
+def pool_named(name: str, backends: Iterable[Backend]) -> ModelPool:
+    return ModelPool(f"model:{slug(name)}", name, tuple(backends))
+
+
+def served_name_problems(deployment: str, served_name: str, key: str = "servedName") -> Iterator[Problem]:
     if not served_name.isprintable() or not 0 < len(served_name) <= LONGEST_SERVED_NAME:
         yield Problem(
-            f"deployments.{deployment}.servedName",
+            f"deployments.{deployment}.{key}",
             f"{served_name[:60]!r} is not 1 to {LONGEST_SERVED_NAME} printable characters.",
-            f"Remove it, and the model is served as {deployment}.",
+            f"Remove it, and the model is served as {deployment}." if key == "servedName" else "",
         )
 
 
@@ -102,7 +99,7 @@ def _problems(backend: Backend, backends: Sequence[Backend]) -> Iterator[Problem
         yield from host_problems(path, host)
 
 
-def _slug(served_name: str) -> str:
+def slug(served_name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", served_name)[:80]
     return (
         plain if plain == served_name else f"{plain}:{hashlib.sha256(served_name.encode()).hexdigest()[:8]}"

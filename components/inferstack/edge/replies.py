@@ -1,17 +1,18 @@
-"""What the edge answers by itself, in the shapes of OpenAI's API."""
+"""What the edge answers by itself, in a shape that OpenAI's and Anthropic's clients both read."""
 
 import json
-from collections.abc import Sequence
 
-from inferstack.edge.pools import ModelPool
 from inferstack.edge.syntax import Section
-from inferstack.spec.edge import Edge
 
-MODEL_LISTS_FILE = "model-lists.map"
 UNKNOWN_MODEL_FILE = "unknown-model.map"
 
 _JSON = "content-type application/json"
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 
 # Failures that HAProxy finds itself.
 _FAILURES = (
@@ -25,8 +26,10 @@ _FAILURES = (
 
 
 def error_body(status: int, code: str, message: str) -> str:
-    kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-    return _compact({"error": {"message": message, "type": kind, "param": None, "code": code}})
+    kind = _TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return compact(
+        {"type": "error", "error": {"message": message, "type": kind, "param": None, "code": code}}
+    )
 
 
 def refuse(status: int, code: str, message: str, *headers: str) -> str:
@@ -55,24 +58,14 @@ def failure_replies() -> list[str]:
     ]
 
 
-def from_map(status: int, file: str) -> str:
-    """The start of a rule that answers with the caller's line in `file`."""
-    return f"http-request return status {status} {_JSON} lf-string %[var(txn.key),map({file})]"
+def from_map(status: int, file: str, variable: str = "txn.key") -> str:
+    """The start of a rule that answers with a line of `file`, by default the caller's."""
+    return f"http-request return status {status} {_JSON} lf-string %[var({variable}),map({file})]"
 
 
-def one_model(json_name: str) -> str:
-    return f"http-request return status 200 {_JSON} lf-string '{_compact(_model(json_name))}'"
-
-
-def reply_files(edge: Edge, pools: Sequence[ModelPool]) -> dict[str, str]:
-    """A key is told only of its own models. One that it may not use looks like one that is not there."""
-    lists, unknown = [], []
-    for name, key in edge.all_keys.items():
-        models = [pool.served_name for pool in pools if key.may_use(pool.served_name)]
-        message = f"This key has no such model. Its models are: {', '.join(models) or 'none'}."
-        lists.append(f"{name} {_compact({'object': 'list', 'data': [_model(model) for model in models]})}\n")
-        unknown.append(f"{name} {error_body(404, 'model_not_found', message)}\n")
-    return {MODEL_LISTS_FILE: "".join(lists), UNKNOWN_MODEL_FILE: "".join(unknown)}
+def answer(document: object) -> str:
+    """The start of a rule that answers with our own JSON, in which `%[...]` is filled in."""
+    return f"http-request return status 200 {_JSON} lf-string '{compact(document)}'"
 
 
 def _reply(status: int, code: str, message: str, *headers: str) -> str:
@@ -80,9 +73,5 @@ def _reply(status: int, code: str, message: str, *headers: str) -> str:
     return f"status {status} {_JSON} string '{body}'" + "".join(f" hdr {header}" for header in headers)
 
 
-def _model(name: str) -> dict[str, object]:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "inferstack"}
-
-
-def _compact(value: object) -> str:
+def compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from inferstack.edge.pools import pools_of
+from inferstack.edge.models import every_pool, served_models
 from inferstack.edge.syntax import map_file
 from inferstack.edge.values import Backend, BackendSecrets, Site
 from inferstack.errors import Problem, Refusal, refuse_if_any
@@ -73,7 +73,7 @@ def secret_files(edge: Edge, backends: Sequence[Backend], site: Site, secrets: E
     behind = {backend.name: secrets.backends.get(backend.name, BackendSecrets()) for backend in backends}
     refuse_if_any([*key_problems(secrets.api_keys), *_backend_problems(backends, behind)])
     # Headers are set before a replica is chosen, or chosen again, so a pool sends all of its credentials.
-    parts = [part for pool in pools_of(backends) for part in (pool, pool.ollama or pool)]
+    parts = every_pool(served_models(backends))
     credentials = {
         part.name: ", ".join(dict.fromkeys(f"Bearer {behind[b.name].credential}" for b in gated))
         for part in parts

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-HAPROXY_ENV = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
+from inferstack.tasks import Task
+
+HAPROXY_ENV = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 """For HAProxy before 2.8, which frees its large buffers at once. Without it, glibc hands them back to the
 kernel and faults them in again, about twice for each request."""
 
@@ -39,6 +41,13 @@ class Backend:
     """Name `BackendSecrets.owner` in health checks, so that no other stack's replica passes them."""
     body_that_fits: int | None = None
     """For Ollama, the bytes up to which no request can overflow the context. Larger ones are tried first."""
+    task: Task = "generate"
+    aliases: tuple[str, ...] = ()
+    """More names, which the edge turns into `served_name`."""
+    adapters: tuple[str, ...] = ()
+    """More names, which the engine knows."""
+    context_tokens: int | None = None
+    engine_version: str = ""
 
 
 @dataclass(frozen=True)

@@ -48,9 +48,10 @@ class EdgeWatch:
                 time.sleep(0.5)
 
     def _ask(self, url: str, session: requests.Session, seconds: float) -> None:
-        for model, caller in self._settings["callers"]:
+        # The states of an earlier release name no task.
+        for model, caller, *task in self._settings["callers"]:
             key = self._settings["keys"][caller]
-            require_token(url, model, key=key, session=session, timeout_seconds=seconds)
+            require_token(url, model, *task, key=key, session=session, timeout_seconds=seconds)
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[tuple[str, requests.Session]]:

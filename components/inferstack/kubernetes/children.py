@@ -1,5 +1,6 @@
 """Keeps apart the children of components in one program, in Pulumi's state and in the cluster."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -50,6 +51,9 @@ class Children:
 
     def require_alone(self, place: Hashable, kind: str, name: str) -> None:
         """Two resources for one object would overwrite each other, and deleting either would delete it."""
+        if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+            message = f"would make the {kind} {name[:80]!r}, which is not a Kubernetes name."
+            raise Refusal(Problem(self.component, message, "Use lower-case letters, digits and dashes."))
         other = _program(get_monitor()).makers.setdefault((place, kind, name), self)
         if other != self:
             message = f"would make the {kind} {name} in the namespace where {other.component} makes it."

@@ -48,8 +48,6 @@ class Cluster:
     """Resources that every object waits for."""
     children: Children | None = field(default=None, repr=False)
     """Set inside a component. A whole stack needs none, as it gives every object a name of its own."""
-    stands_for: object = field(default_factory=object, compare=False, repr=False)
-    """Tells it from another Cluster, where neither has a provider."""
 
     def for_children(
         self, name: str, type_: str, parent: pulumi.Resource | None, *, plain: bool
@@ -121,7 +119,7 @@ class Cluster:
         if self.children:
             namespace = self.namespace if isinstance(self.namespace, str) else id(self.namespace)
             for item in objects:
-                place = (provider or self.stands_for, namespace)
+                place = (provider, namespace)
                 self.children.require_alone(place, item["kind"], item["metadata"]["name"])
         shared = pulumi.ResourceOptions(
             provider=provider,

@@ -1,11 +1,11 @@
 """What every component with objects in a cluster does alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
 
 import pulumi
 
-from inferstack.errors import Problem, refuse_if_any
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kubernetes.cluster import Cluster
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.kubernetes import KubernetesTarget
@@ -24,17 +24,30 @@ class ClusterComponent(pulumi.ComponentResource):
         *,
         objects_named: str | None,
         plans: Iterable[DeploymentPlan] = (),
-        uses: Iterable["ClusterComponent | None"] = (),
+        uses: Sequence["ClusterComponent | None"] = (),
     ) -> None:
         plans, opts = [] if cluster.guard else list(plans), opts or pulumi.ResourceOptions()
         refuse_if_any(problem for plan in plans for problem in _unmet_settings(plan, cluster))
         refuse_if_any(problem for other in uses if other for problem in other.used_from(name, cluster))
         own_name, opts = cluster.child(name, self.type_token, opts)
         super().__init__(self.type_token, own_name, None, opts)
-        self.name = name
+        self.name, self._own_name = name, own_name
         self._cluster = cluster.for_children(name, self.type_token, opts.parent, plain=objects_named == name)
+        for other in filter(None, uses):
+            other.require_same_cluster(name, cluster, self)
         for plan in plans:
             cluster.require_context(plan.target_as(KubernetesTarget).context, self)
+
+    def require_same_cluster(self, user: str, cluster: Cluster, parent: pulumi.Resource | None) -> None:
+        """Two providers may be for one cluster, so it is their settings that are compared."""
+
+        def check(pair: list[dict[str, object]]) -> None:
+            if any(pair[0].get(key) != pair[1].get(key) for key in ("context", "kubeconfig")):
+                message = f"uses {self.name}, whose provider has another context or kubeconfig."
+                raise Refusal(Problem(user, message, "Make one in each cluster."))
+
+        if not cluster.guard:
+            pulumi.Output.all(self._cluster.access(self), cluster.access(parent)).apply(check)
 
     def used_from(self, user: str, cluster: Cluster) -> Iterator[Problem]:
         own = self._cluster

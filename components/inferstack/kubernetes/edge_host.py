@@ -1,6 +1,6 @@
 """Runs the edge as a Deployment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,8 +8,9 @@ import pulumi
 
 from inferstack.edge.hosting import RunningEdge, Serving
 from inferstack.edge.values import Site
-from inferstack.errors import refuse_if_any
+from inferstack.errors import Problem, refuse_if_any
 from inferstack.kubernetes.cluster import Cluster, digest_of
+from inferstack.kubernetes.engine_component import EngineComponent
 from inferstack.kubernetes.manifests.edge import edge_objects, edge_site, edge_url, size_problems
 from inferstack.kubernetes.manifests.names import Manifest, edge_selector, object_name
 from inferstack.kubernetes.manifests.network import peer
@@ -24,7 +25,7 @@ _KINDS_WITH_ADDRESSES = {"LoadBalancer": "Service", "Route": "Route"}
 
 @dataclass(frozen=True)
 class KubernetesEdgeHost:
-    """An `EdgeHost`. Its objects are called `name`. What is not given comes from the deployments' target."""
+    """An `EdgeHost`. Its objects are called `name`. What is not given comes from the first engine."""
 
     name: str
     cluster: Cluster
@@ -33,10 +34,17 @@ class KubernetesEdgeHost:
     scrapers: Sequence[Manifest] | None = None
     scheduling_seconds: int | None = None
     target: KubernetesTarget | None = None
+    engines: Sequence[EngineComponent] = ()
 
     def before(self, servings: Sequence[Serving]) -> Self:
-        targets = (each.target for each in servings if isinstance(each.target, KubernetesTarget))
-        return replace(self, target=self.target or next(targets, None))
+        engines = [each.made_by for each in servings if isinstance(each.made_by, EngineComponent)]
+        if self.target or not engines:
+            return self
+        refuse_if_any(_out_of_reach(self.name, self.cluster, engines))
+        first = engines[0]
+        beside = not any(first.used_from(self.name, self.cluster))
+        security = self.security or (first.security if beside else None)
+        return replace(self, target=first.target, security=security, engines=engines)
 
     @property
     def _settings(self) -> KubernetesTarget:
@@ -58,6 +66,8 @@ class KubernetesEdgeHost:
     ) -> RunningEdge:
         refuse_if_any(size_problems(files))
         refuse_if_any(self.security.used_from(name, self.cluster) if self.security else ())
+        for used in filter(None, [self.security, *self.engines]):
+            used.require_same_cluster(name, self.cluster, opts.parent)
         cluster = self.cluster.for_children(name, "edge", None, plain=name == self.name)
         security = self.security or SecurityProfile(
             object_name(self.name, "pods"), cluster=cluster, opts=pulumi.ResourceOptions(parent=opts.parent)
@@ -108,3 +118,16 @@ class KubernetesEdgeHost:
         settings = {"kind": kind, "name": self.name}
         address = self.cluster.watcher(f"{name}-address", f"{_WATCHES}:AddressWatch", settings, opts)
         return address.found.apply(lambda found: edge_url(edge, found.get("host", self.name), tls))
+
+
+def _out_of_reach(name: str, cluster: Cluster, engines: Sequence[EngineComponent]) -> Iterator[Problem]:
+    for engine in engines:
+        if engine.admits_only_neighbours:
+            fix = f"Put the edge beside it, or name the edge's pods in the clients of {engine.name}."
+            yield from (replace(problem, fix=fix) for problem in engine.used_from(name, cluster))
+        for key in ("openshift", "cluster_domain"):
+            if getattr(engine.target, key) != getattr(engines[0].target, key):
+                message = (
+                    f"is in front of {engines[0].name} and {engine.name}, whose targets differ in {key}."
+                )
+                yield Problem(name, message, "They are in one cluster, so make them agree.")

@@ -56,8 +56,8 @@ class EngineComponent(ClusterComponent, ABC):
             name, cluster, opts, objects_named=plan.identity, plans=[plan], uses=[security, cache]
         )
         cluster, own = self._cluster, pulumi.ResourceOptions(parent=self)
-        self._plan = plan
-        self._security = security or SecurityProfile(
+        self._plan, self.target = plan, target
+        self.security = security or SecurityProfile(
             object_name(plan.identity, "pods"), cluster=cluster, opts=own
         )
         if plan.model.kind == "hub" and not weights:
@@ -65,11 +65,11 @@ class EngineComponent(ClusterComponent, ABC):
                 object_name(plan.identity, "models"),
                 cluster=cluster,
                 plans=[plan],
-                security=self._security,
+                security=self.security,
                 opts=own,
             )
             weights = cache.weights(plan)
-        self._cache, identity = cache, self._security.identity_on(target)
+        self._cache, identity = cache, self.security.identity_on(target)
         uses_ray = plan.topology.launcher == "ray"
         inputs = EngineInputs(
             cluster.scope,
@@ -85,7 +85,11 @@ class EngineComponent(ClusterComponent, ABC):
             digest_of=digest_of,
             concat=pulumi.Output.concat,
         )
+        self.admits_only_neighbours = clients is None and identity.settings.network_policy
         self._register(name, inputs)
+        if not cluster.guard:  # a whole stack has its own, which waits for the edge too
+            guard = pulumi.ResourceOptions(parent=self, protect=plan.spec.protect, depends_on=[self.ready])
+            pulumi.ComponentResource("inferstack:index:Protection", name, None, guard)
 
     @abstractmethod
     def _problems(self, plan: DeploymentPlan, cluster: Cluster) -> Iterable[Problem]:
@@ -98,7 +102,7 @@ class EngineComponent(ClusterComponent, ABC):
     def serving(self) -> Serving:
         """For `HaproxyEdge`."""
         backend = leaders_backend(self._plan, self._cluster.plain_namespace)
-        return Serving(self.ready, backend, target=self._plan.target)
+        return Serving(self.ready, backend, made_by=self)
 
     def _child(self, after: Sequence[pulumi.Resource] = ()) -> pulumi.ResourceOptions:
         # Only the workload is worth protecting; the rest must be free to come and go.
@@ -111,7 +115,7 @@ class EngineComponent(ClusterComponent, ABC):
     def _prepare(self, name: str, objects: EngineObjects) -> list[pulumi.Resource]:
         """Registers the surroundings. Returns all that the pods must wait for."""
         registered = self._cluster.register(f"{name}-network", objects.surroundings, self._child())
-        return [*registered, self._security, *(self._cache.ready(self._plan) if self._cache else [])]
+        return [*registered, self.security, *(self._cache.ready(self._plan) if self._cache else [])]
 
     def _note_served(self, name: str, objects: EngineObjects) -> None:
         """Registers the records after `ready`, so that a failed update leaves those of what still serves."""

@@ -18,10 +18,12 @@ from inferstack.kubernetes.security_profile import SecurityProfile
 from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.program import refuse_at_up
+from inferstack.spec.base import parse
 from inferstack.spec.kubernetes import Cache, KubernetesTarget
 
 _SLOW_DOWNLOAD_BYTES_PER_SECOND = 5 * 2**20
 _DOWNLOAD_FLOOR_SECONDS = 4 * 3600
+_ONLY_ONE = "Set it in only one of the two."
 _OF_THE_TARGET = ("cache", "storage_class", "hf_token_secret", "security", "openshift", "image_pull_secrets")
 
 
@@ -53,7 +55,7 @@ class ModelCache(ClusterComponent):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         target = _shared_target(name, plans)
-        settings = _merged(name, settings, storage_class, target)
+        settings = _merged(name, settings, target, storage_class=storage_class, existing_claim=existing_claim)
         existing = settings.existing_claim if existing_claim is None else existing_claim
         downloads = [plan for plan in plans if plan.model.kind == "hub"]
         # A whole stack makes a claim only for what it downloads.
@@ -63,8 +65,12 @@ class ModelCache(ClusterComponent):
             raise Refusal(Problem(name, "has no model to take its size from.", fix))
         refuse_if_any(rules.cache_problems(name, settings, downloads))
         reference = token.reference if token else None
-        if target and (named := target.hf_token_secret) and not (token and token.has_token):
+        if target and (named := target.hf_token_secret):
             reference = cache.TokenReference(named.name, named.key)
+            if token and token.has_token and token.reference != reference:
+                raise Refusal(
+                    Problem(name, "has a token, and its plans' target has hfTokenSecret.", _ONLY_ONE)
+                )
         require_hub_token(downloads, bool((token and token.has_token) or (target and target.hf_token_secret)))
         super().__init__(name, cluster, opts, objects_named=None, plans=plans, uses=[security, token])
         cluster, child = self._cluster, pulumi.ResourceOptions(parent=self, depends_on=list(cluster.after))
@@ -98,7 +104,7 @@ class ModelCache(ClusterComponent):
                 )
                 manifest = cluster.scope.object("v1", "PersistentVolumeClaim", name, spec=spec)
             claim = Claim(
-                name,
+                self._own_name,
                 access=cluster.access(self),
                 claim=self.claim_name,
                 manifest=manifest,
@@ -167,20 +173,13 @@ def _shared_target(name: str, plans: Sequence[DeploymentPlan]) -> KubernetesTarg
     return next(iter(targets), None)
 
 
-def _merged(
-    name: str,
-    settings: Cache | None,
-    storage_class: pulumi.Input[str] | None,
-    target: KubernetesTarget | None,
-) -> Cache:
+def _merged(name: str, settings: Cache | None, target: KubernetesTarget | None, **arguments: object) -> Cache:
+    settings = parse(Cache, settings or {}, f"{name}.settings")
     if target is None:
-        return settings or Cache()
-    given = settings.model_dump(exclude_unset=True) if settings else {}
+        return settings
+    given = settings.model_dump(exclude_unset=True)
     theirs = {**target.cache.model_dump(exclude_defaults=True), "storage_class": target.storage_class}
-    ours = {**given, "storage_class": storage_class if isinstance(storage_class, str) else None}
-    conflicts = (
-        key for key, value in ours.items() if None not in (value, theirs.get(key)) and value != theirs[key]
-    )
-    fix = "Set it in only one of the two."
-    refuse_if_any(Problem(name, f"and its plans' target differ in {key}.", fix) for key in conflicts)
+    ours = given | {key: value for key, value in arguments.items() if value is not None}
+    conflicts = (key for key, value in ours.items() if theirs.get(key) is not None and value != theirs[key])
+    refuse_if_any(Problem(name, f"and its plans' target differ in {key}.", _ONLY_ONE) for key in conflicts)
     return target.cache.model_copy(update=given)

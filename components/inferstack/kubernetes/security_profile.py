@@ -9,6 +9,7 @@ from inferstack.errors import Problem, refuse_if_any
 from inferstack.kubernetes.cluster import Cluster
 from inferstack.kubernetes.component import ClusterComponent
 from inferstack.kubernetes.manifests.security import PodIdentity, account_objects
+from inferstack.spec.base import parse
 from inferstack.spec.kubernetes import KubernetesTarget, Security
 
 
@@ -32,7 +33,9 @@ class SecurityProfile(ClusterComponent):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(name, cluster, opts, objects_named=name)
-        self.identity = PodIdentity(name, settings or Security(), bool(openshift), image_pull_secrets)
+        self.identity = PodIdentity(
+            name, parse(Security, settings or {}, f"{name}.settings"), bool(openshift), image_pull_secrets
+        )
         self._openshift = openshift
         self._made: dict[str, pulumi.Resource] = {}
         self._register(name, self.identity)

@@ -30,7 +30,8 @@ def unknown_stacks(quotas: Quotas, stack: str, directory: Path) -> Iterator[Prob
         if (files and changes) or (stack not in quotas.stacks and _one_slip(name, stack)):
             message = f"names no stack: there is no Pulumi.{name}.yaml."
             hint = "The `default` for every stack is a top-level key." if name == "default" else ""
-            fix = f"{hint or did_you_mean(name, {stack, *files})} Else remove it, or add the stack's file."
+            hint = hint or did_you_mean(name, filter(None, [stack, *files]))
+            fix = f"{hint} Else remove it, or add the stack's file."
             yield Problem(f"{QUOTAS_FILE}: stacks.{name}", message, fix)
 
 

@@ -169,8 +169,12 @@ class Quotas(Spec):
         """All that bears on one stack, by its path in the file."""
         limits = self.limits(stack)
         shares = {
-            kind: {name: pool.shares.get(stack, 0) for name, pool in self.pools(kind).items()}
+            f"{kind}.{name}": {
+                **pool.model_dump(by_alias=True, exclude={"shares"}, exclude_none=True),
+                "share": pool.shares.get(stack, 0),
+            }
             for kind in get_args(PoolKind)
+            for name, pool in self.pools(kind).items()
         }
         found = {
             **limits.model_dump(by_alias=True, exclude_none=True),

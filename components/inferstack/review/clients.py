@@ -119,6 +119,4 @@ def refused_changes(before: _Plans, after: _Plans) -> Iterator[Effect]:
         if was and kept and was.access is not None and now.storage_class not in ("", was.storage_class):
             old = code(was.storage_class) or "the cluster's default"
             change = f"the `storageClass` of {code(now.target)} goes from {old} to {code(now.storage_class)}"
-            yield Effect(
-                "Refused", f"{change}. A claim keeps its class, so `up` refuses until it is deleted."
-            )
+            yield Effect("Refused", f"{change}. `up` refuses that while the claim exists with another class.")

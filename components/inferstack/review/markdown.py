@@ -16,7 +16,7 @@ LONGEST_COMMENT_BYTES = 65_000
 _SECTION_BYTES = 7_000
 _TABLE_BYTES = 20_000
 _GRAVE = {
-    "Refused": "cannot be deployed as it is",
+    "Refused": "may be refused",
     "Outage": "causes an outage",
     "Unknown": "may cut off clients",
 }

@@ -6,11 +6,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from inferstack.checks.planning import plan_file
+from inferstack.checks.planning import plan_stack
 from inferstack.checks.quotas import idle_limits
 from inferstack.checks.summary import summarize
 from inferstack.errors import Failure, Refusal
 from inferstack.policy.capacity import read_capacity
+from inferstack.policy.names import unknown_stacks
 from inferstack.policy.quotas import QUOTAS_FILE, Quotas, load_quotas
 from inferstack.review.effects import Effect
 from inferstack.review.preview import Preview
@@ -23,7 +24,7 @@ from inferstack.review.report import (
     report_on_preview,
 )
 from inferstack.review.text import code
-from inferstack.spec.load import unseen_config
+from inferstack.spec.load import load_stack, unseen_config
 from inferstack.toolchain.stack_file import secrets_in
 from inferstack.wording import counted
 
@@ -39,7 +40,9 @@ def gather(stack: str, stack_file: Path, pack: Path, preview: Preview | None, ba
     earlier = quotas if from_elsewhere else _quotas(base.parent / "policies", []) if base else None
     limits = (earlier.stated_for(stack), own.stated_for(stack)) if earlier and own else None
     if preview:
-        planned = _planned(stack_file, [], []) if preview.errors and announced(preview) is None else None
+        planned = (
+            _planned(stack_file, stack, [], []) if preview.errors and announced(preview) is None else None
+        )
         report = report_on_preview(stack, preview, quotas, planned, limits)
         report = replace(report, errors=errors) if report.passed else report
     else:
@@ -69,12 +72,14 @@ def _offline(
     limits: LimitsChange | None,
     errors: list[str],
 ) -> Report:
-    before = None if base is None else _planned(base, [], []) if base.exists() else {}
+    before = None if base is None else _planned(base, stack, [], []) if base.exists() else {}
     if not file.exists():
-        return _removed(stack, before)
+        return _removed(
+            stack, before, [*errors, *map(str, unknown_stacks(own, "", file.parent) if own else ())]
+        )
     warnings: list[str] = []
     unseen = unseen_config(file)
-    after = _planned(file, warnings if unseen else errors, warnings)
+    after = _planned(file, stack, warnings if unseen else errors, warnings)
     if own and after is not None and not unseen:
         errors += map(str, idle_limits(after, own, stack, file.parent))
     report = report_on_plans(stack, before, after, quotas, errors, warnings, limits)
@@ -89,12 +94,12 @@ def _offline(
     )
 
 
-def _removed(stack: str, before: Summary | None) -> Report:
+def _removed(stack: str, before: Summary | None, errors: list[str]) -> Report:
     left = read_capacity(before or {})
     gpus = counted(sum(each.replicas * each.gpus_per_replica for each in left.values()), "GPU")
     held = f", with {', '.join(code(each.name) for each in left.values())} on {gpus}," if left else ""
     note = f"What it deployed{held} keeps running. Run `make down STACK={stack}` first."
-    errors = [f"{stack} is still in DEPLOYED_STACKS.\n  Take it out there first."] * (
+    errors += [f"{stack} is still in DEPLOYED_STACKS.\n  Take it out there first."] * (
         stack in _deployed_stacks()
     )
     return Report(stack, None, None, errors=errors, notes=[note], headline="the stack file is removed")
@@ -114,9 +119,9 @@ def _secrets_set_anew(base: Path, file: Path) -> list[Effect]:
     return [Effect("Unknown", sentence.format(code(key))) for key in keys if old.get(key) != new.get(key)]
 
 
-def _planned(stack_file: Path, errors: list[str], warnings: list[str]) -> Summary | None:
+def _planned(stack_file: Path, stack: str, errors: list[str], warnings: list[str]) -> Summary | None:
     try:
-        plan = plan_file(stack_file)
+        plan = plan_stack(load_stack(stack_file), stack_file.parent, stack)
     except (Refusal, Failure) as error:
         errors.append(str(error))
         return None

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from inferstack.spec.base import Spec
 from inferstack.spec.exposure import Exposure
-from inferstack.spec.scalars import ONE_OR_MORE, Name, Port, Positive, Quantity, Text, quantity_bytes
+from inferstack.spec.scalars import ONE_OR_MORE, Name, Port, Positive, Quantity, Text, Tokens, quantity_bytes
 
 DEFAULT_KEY = "default"
 """The name of the key in the `apiKey` output."""
@@ -54,10 +54,12 @@ class ApiKey(Spec):
     """More are answered 429. Each running edge counts for itself. Without it: no limit."""
     max_concurrent_requests: Positive | None = None
     """Requests running or queued at once; more are answered 429. Without it: no limit."""
+    tokens_per_minute: Tokens | None = None
+    """Input and output together. Once they are spent, requests are answered 429. It turns `metering` on."""
     models: Annotated[tuple[Text, ...], ONE_OR_MORE, Field(min_length=1)] | None = None
-    """The served names that it may use and list. Without it: all."""
+    """The names that it may use. A served name brings its aliases, but no adapter. Without it: all."""
     allow_ollama_overrides: bool = False
-    """Let it send `keep_alive` and options such as `num_ctx`, which unload or reload the model."""
+    """Let its `keep_alive`, and options such as `num_ctx`, unload or reload the model."""
     rotation: Text = ""
     """Change it to replace a generated key. A key of your own is replaced by setting a new one."""
 
@@ -99,12 +101,14 @@ class Edge(Spec):
     """More API keys, by name. `default` sets limits on the key in the `apiKey` output."""
     default_model: Text | None = None
     """The model of an `/api/inference` request that names none. Without it: Ollama's first, by name."""
+    metering: bool = False
+    """Count input and output tokens by key and model, in the access log and the metrics."""
     tls: Tls = Tls()
     """TLS on the public port."""
     cors_origins: Annotated[tuple[Annotated[Text, AfterValidator(_origin)], ...], ONE_OR_MORE] = ()
     """Origins whose pages may call the edge from a browser, or `*`."""
-    max_body_size: Annotated[Quantity, AfterValidator(_body_size)] = "4Mi"
-    """Larger requests are answered 413."""
+    max_body_size: Annotated[Quantity, AfterValidator(_body_size)] = "16Mi"
+    """Larger requests are answered 413. Images grow by a third in a request, so this holds 12 MB of them."""
     max_sequences: Positive = 128
     """The most completions that one request may ask for, as its prompts times `n`. More are answered 400."""
     max_connections: Positive = 4096
@@ -123,6 +127,10 @@ class Edge(Spec):
     @property
     def private_port(self) -> int:
         return self.metrics_port or self.port + 1
+
+    @property
+    def meters(self) -> bool:
+        return self.metering or any(key.tokens_per_minute for key in self.keys.values())
 
     @property
     def all_keys(self) -> dict[str, ApiKey]:

@@ -31,14 +31,17 @@ def move_secrets(stack_file: Path, stack: str, env: Mapping[str, str], *, local:
     # A local stack with no secrets needs no salt in a file that git tracks.
     if (keys or not local) and not encryption(stack_file):
         _append(stack_file, encryption(copy))
+    stored, place = secrets_in(copy), ["--stack", stack, "--non-interactive", "--path"]
     for key in keys:
-        config, place = ["pulumi", "config"], ["--stack", stack, "--non-interactive"]
-        shown = run(
-            [*config, "get", key, *place, "--json", "--config-file", copy], env=env, cwd=stack_file.parent
-        )
-        value = json.loads(shown)["value"]
-        # Pulumi takes one line end off what it reads.
-        run([*config, "set", "--secret", key, *place], env=env, cwd=stack_file.parent, given=f"{value}\n")
+        # The entries of a map move one by one, so that one can still be set without losing the others.
+        for path in (
+            [key] if "secure" in stored[key] else [f"{key}[{json.dumps(name)}]" for name in stored[key]]
+        ):
+            read = ["pulumi", "config", "get", path, *place, "--json", "--config-file", str(copy)]
+            value = json.loads(run(read, env=env, cwd=stack_file.parent))["value"]
+            # Pulumi takes one line end off what it reads.
+            write = ["pulumi", "config", "set", "--secret", path, *place]
+            run(write, env=env, cwd=stack_file.parent, given=f"{value}\n")
     if keys:
         say(f"moved {', '.join(keys)} from {LOCAL_FOLDER}/ into {stack_file.name}, still encrypted.")
     copy.unlink()

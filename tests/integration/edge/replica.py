@@ -71,6 +71,8 @@ class Replica:
             self.running -= 1
 
     async def _generate(self, request, body):
+        if "reply" in body:
+            return await self._recite(request, body)
         released = self._released
         answer = {"replica": self.name, "model": body.get("model"), "usage": {"completion_tokens": 1}}
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
@@ -83,6 +85,17 @@ class Replica:
         if not body.get("stream"):
             return web.json_response(answer)
         await response.write_eof(b'{"done": true}\n')
+        return response
+
+    async def _recite(self, request, body):
+        """Sends the pieces of `reply` apart, so that the edge reads each by itself."""
+        response = web.StreamResponse(status=body.get("status", 200), headers={"Content-Type": body["as"]})
+        await response.prepare(request)
+        for piece in body["reply"]:
+            await response.write(piece.encode())
+            await asyncio.sleep(0.002)
+        if body.get("hold"):
+            await self._released.wait()
         return response
 
     def release(self):

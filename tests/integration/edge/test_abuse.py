@@ -33,7 +33,7 @@ def edge(shared_bench):
 def test_keyless_clients_with_endless_headers_on_every_connection_stay_within_the_pods_limit(bench):
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    edge = bench.edge([deployment("chat", bench.replica("a"))], {"maxBodySize": "16Mi", "corsOrigins": "*"})
+    edge = bench.edge([deployment("chat", bench.replica("a"))], {"corsOrigins": "*"})
     (worker,) = edge.process.children()
     openings, filler = list(OPENINGS.values()), b"X-Padding: " + b"x" * 2**16
     with contextlib.ExitStack() as stack:
@@ -56,6 +56,31 @@ def test_keyless_clients_with_endless_headers_on_every_connection_stay_within_th
         eventually(lambda: edge.chat().status_code == 200)
     print(f"peak: {peak_mib(worker)} MiB")
     assert not clients and peak_mib(worker) < POD_LIMIT_MIB
+
+
+def test_chats_with_ten_megabytes_of_images_pass_and_many_at_once_stay_within_the_pods_limit(bench):
+    replica = bench.replica("a")
+    edge = bench.edge([deployment("chat", replica)])
+    (worker,) = edge.process.children()
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 13_400_000}}
+    body = json.dumps({"messages": [{"role": "user", "content": [image]}], "model": "chat"}).encode()
+    head = HEAD + f"x-api-key: {key_of('default')}\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+
+    def upload():
+        """All but its last byte, so that every one is in memory at once."""
+        client = stack.enter_context(socket.create_connection(("127.0.0.1", edge.port)))
+        with contextlib.suppress(OSError):
+            client.sendall(head + body[:-1])
+        return client
+
+    with contextlib.ExitStack() as stack:
+        clients = [upload() for _ in range(200)]
+        assert b" 503 " in clients[-1].recv(100) and edge.chat().ok
+        clients[0].sendall(b"}")
+        assert b" 200 " in clients[0].recv(100) and replica.seen[-1].body == body
+    print(f"peak: {peak_mib(worker)} MiB")
+    assert peak_mib(worker) < POD_LIMIT_MIB
+    eventually(lambda: edge.post("/v1/chat/completions", body).ok, 20, what="room after the clients left")
 
 
 def peak_mib(process: psutil.Process):

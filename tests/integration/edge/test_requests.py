@@ -115,13 +115,13 @@ def test_the_body_limit_is_exact(edge, chunked):
         body = b'{"model": "chat"}'.rjust(size)
         return edge.post(CHAT, iter([body]) if chunked else body)
 
-    assert send(4 * MEBIBYTE).ok
-    assert error_of(send(4 * MEBIBYTE + 1), 413)["code"] == "request_too_large"
-    assert error_of(send(20 * MEBIBYTE), 413)
+    assert send(16 * MEBIBYTE).ok
+    assert error_of(send(16 * MEBIBYTE + 1), 413)["code"] == "request_too_large"
+    assert "edge.maxBodySize" in error_of(send(40 * MEBIBYTE), 413)["message"]
 
 
 def test_a_huge_header_does_not_let_a_larger_body_through(edge):
-    body = b'{"model": "chat"}'.ljust(7 * MEBIBYTE)
+    body = b'{"model": "chat"}'.ljust(19 * MEBIBYTE)
     assert error_of(edge.post(CHAT, iter([body]), headers={"X-Padding": "x" * 50_000}), 413)
     with direct_session() as session:  # only a connection that has shown a key is read further
         assert edge.chat(session=session).status_code == 200
@@ -215,7 +215,17 @@ def test_a_key_neither_uses_nor_learns_of_other_models(edge):
 @pytest.mark.parametrize(
     "target",
     [
-        *("/invocations", "/api/pull", "/api/create", "/api/delete", "/api/show", "/metrics", "/ready", "/"),
+        *(
+            "/invocations",
+            "/api/pull",
+            "/api/create",
+            "/api/delete",
+            "/api/copy",
+            "/sleep",
+            "/metrics",
+            "/ready",
+            "/",
+        ),
         *(
             "//api/pull",
             "/API/PULL",

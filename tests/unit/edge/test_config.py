@@ -20,8 +20,8 @@ DIRECTIVE = "x\n  http-request allow"
 def directives(served_name):
     edge = parse(Edge, {"keys": {"team": {"models": [served_name]}}, "defaultModel": served_name})
     files = edge_files(edge, [replace(CHAT, served_name=served_name)], SITE)
-    lines = {name: text.count("\n") for name, text in files.items()}
-    return re.sub(r"model:[\w.:-]+", "POOL", files["haproxy.cfg"], flags=re.ASCII), lines
+    lines = sorted(text.count("\n") for text in files.values())
+    return re.sub(r"model[:-][\w.:-]+", "POOL", files["haproxy.cfg"], flags=re.ASCII), lines
 
 
 @settings(

@@ -70,19 +70,17 @@ def test_one_plan_in_several_regions_has_no_name_twice(component, target, shared
             HaproxyEdge(f"{name}-edge", servings=[engine], host=KubernetesEdgeHost("edge", cluster))
 
     resources = made(program)
-    names = [(each.typ, each.name) for each in resources if each.typ.startswith("kubernetes:")]
+    names = [(each.typ, each.name) for each in resources if not each.typ.endswith(":Reservation")]
     assert len(names) == len(set(names))
-    watchers = [each.name for each in resources if each.typ.endswith(":Watcher")]
-    assert len(watchers) == len(set(watchers))
     assert [job["metadata"]["name"] for job in of_kind(resources, "Job")] == ["chat-download"] * 3
 
 
 def test_one_plan_twice_in_one_namespace_is_refused():
     def program():
-        cluster, plan = Cluster("llm"), planned()
-        cache = ModelCache("models", cluster=cluster, plans=[plan])
+        plan = planned()
+        cache = ModelCache("models", cluster=Cluster("llm"), plans=[plan])
         for name in ("blue", "green"):
-            LeaderWorkerGroup(name, cluster=cluster, plan=plan, cache=cache)
+            LeaderWorkerGroup(name, cluster=Cluster("llm"), plan=plan, cache=cache)
 
     with pytest.raises(Refusal, match=r"green: would make the \w+ chat-pods in the namespace where blue"):
         made(program)
@@ -160,6 +158,15 @@ REFUSED = {
     "differ in size": lambda: cache(planned(cache=Cache(size="1Ti")), settings=Cache(size="2Ti")),
     "targets differ in storage_class": lambda: cache(planned(storage_class="a"), planned("code")),
     "has no model to take its size from": cache,
+    "differ in existing_claim": lambda: cache(planned(cache=Cache(existing_claim="a")), existing_claim="b"),
+    "uses pods, whose provider has another context": lambda: engine(
+        planned(), Cluster("llm", pulumi_kubernetes.Provider("us", context="us")), security=profile()
+    ),
+    "name the edge's pods in the clients": lambda: HaproxyEdge(
+        "e", cluster=Cluster("b"), servings=[engine(planned())]
+    ),
+    "which is not a Kubernetes name": lambda: SecurityProfile("My pods", cluster=Cluster("llm")),
+    "settings.siz: is not a known key": lambda: cache(settings={"siz": "1Ti"}),
     "needs one place to run": lambda: HaproxyEdge("edge", servings=[]),
     "a ModelCache cannot be behind": lambda: HaproxyEdge(
         "e", cluster=Cluster("llm"), servings=[cache(planned())]

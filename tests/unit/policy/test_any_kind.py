@@ -13,6 +13,7 @@ from tests.unit.policy.objects import (
     peak,
     pod,
     resource,
+    runtime,
     verdicts,
 )
 
@@ -85,6 +86,13 @@ COUNTED = {
     "data parallel": (16, [llm(worker=EIGHT["spec"], parallelism={"data": 16, "dataLocal": 8})]),
     "its own surge": (16, [llm(template=EIGHT["spec"], rolloutStrategy={"maxSurge": 1})]),
     "fractions round up once": (2, [sharing(5, **{"gpu-fraction": "0.3"})]),
+    "through KServe": (
+        4,
+        [
+            runtime("r", container()),
+            inference_service("a", {"runtime": "r"}, annotations={"gpu-fraction": "0.5"}, maxReplicas=8),
+        ],
+    ),
     "tenths are exact": (3, [sharing(30, **{"gpu-fraction": "0.1"})]),
     "of several cards": (4, [sharing(4, **{"gpu-fraction": "0.25", "gpu-fraction-num-devices": "4"})]),
     "a card's memory beside it": (1, [asking(**{"nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000})]),
@@ -111,6 +119,10 @@ UNCOUNTABLE = {
     "a profile": [custom({"resourceProfile": "nvidia-gpu-l4:1"})],
     "a command line": [custom({"script": "srun --gres=gpu:8 train"})],
     "values as text": [custom({"valuesContent": "resources:\n  limits:\n    nvidia.com/gpu: 8\n"})],
+    "values in any order": [custom({"values": "gpu:\n  # ours\n  type: nvidia\n  enabled: true\n"})],
+    "a chart elsewhere": [custom({"chartRef": {"name": "vllm"}})],
+    "a JSON patch": [custom({"patch": "- {op: add, path: /limits/nvidia.com~1gpu, value: 8}"})],
+    "a maximum that is the default": [k8s("v1", "LimitRange", "a", {"limits": [{"max": LIMITS["limits"]}]})],
     "a parameter": [custom({"parameters": [{"name": "limits.nvidia\\.com/gpu", "value": "8"}]})],
     "a device that is not known": [custom({"resources": {"limits": {"example.com/wormhole": 1}}})],
     "a runtime elsewhere": [custom({"runtimeRef": {"name": "big"}})],
@@ -153,7 +165,15 @@ HARMLESS = {
     ],
     "a Kueue queue": [k8s("kueue.x-k8s.io/v1beta1", "ClusterQueue", "a", {"covered": ["nvidia.com/gpu"]})],
     "a ResourceQuota": [k8s("v1", "ResourceQuota", "a", {"hard": LIMITS["limits"]})],
-    "a LimitRange's maximum": [k8s("v1", "LimitRange", "a", {"limits": [{"max": LIMITS["limits"]}]})],
+    "a LimitRange's maximum": [
+        k8s("v1", "LimitRange", "a", {"limits": [{"type": "Pod", "max": LIMITS["limits"]}]})
+    ],
+    "the GPU operator": [release({"mig": {"strategy": "mixed"}, "gpuDirect": True}, "gpu-operator")],
+    "an address": [
+        custom({"env": [{"name": "GPU_SERVICE_URL", "value": "http://a"}], "instanceName": "db-a10"})
+    ],
+    "an affinity": [release({"nodeAffinity": {"key": "nvidia.com/gpu.present"}})],
+    "text that is off": [custom({"values": "gpu:\n  enabled: false\n  number: 1\n"})],
     "a ConfigMap": [{**k8s("v1", "ConfigMap", "a", None), "data": {"values": "gpus: 8"}}],
     "a chart that is judged by its objects": [
         resource("kubernetes:helm.sh/v4:Chart", "a", {"values": LIMITS})

@@ -158,8 +158,44 @@ CHANGES = {
     "a class": (
         {"target": {**POOL, "storageClass": "a"}},
         {"target": {**POOL, "storageClass": "b"}},
-        "cannot be deployed",
+        "may be refused",
         "goes from a to b",
+    ),
+    "a pool": (
+        {"quotas": {"namespaces": {"a": {"gpus": 16, "shares": {}}}}},
+        {"quotas": {"namespaces": {"a": {"gpus": 1600, "shares": {}}}}},
+        "changes the quotas",
+        "namespaces.a.gpus from 16 to 1600",
+    ),
+    "a namespace": (
+        {},
+        {"target": {**POOL, "namespace": "b"}},
+        OUTAGE,
+        "an address in namespace inferstack-prod",
+    ),
+    "a Secret's certificate": (
+        {"edge": {"tls": {"secretName": "a"}}},
+        {"edge": {"tls": {"enabled": True}}},
+        OUTAGE,
+        "you chose",
+    ),
+    "Run:ai closed": (
+        {"target": {**RUNAI, "authorizationType": "public"}},
+        {"target": RUNAI},
+        OUTAGE,
+        "with no key",
+    ),
+    "the edge's image": (
+        {},
+        {"edge": {"kubernetes": {"image": "example.com/h:3.2.1"}}},
+        FITS,
+        "example.com/h:3.2.1",
+    ),
+    "a long value": (
+        {"chat": {"extraArgs": ["--chat-template", "/data/templates/the/first.jinja"]}},
+        {"chat": {"extraArgs": ["--chat-template", "/data/templates/the/second.jinja"]}},
+        FITS,
+        "adds --chat-template ...",
     ),
     "a limit": ({}, {"quotas": {"default": {"gpus": 3200}}}, "changes the quotas", "gpus from 32 to 3200"),
     "a level": (
@@ -224,6 +260,11 @@ def test_a_removed_stack_file_says_what_keeps_running(tmp_path, capsys, monkeypa
     monkeypatch.delenv("DEPLOYED_STACKS", raising=False)
     assert main(words) == 0
     assert "with `chat` on 1 GPU, keeps running. Run `make down STACK=prod` first" in capsys.readouterr().out
+    checkout(tmp_path / "change", quotas={"stacks": {"prod": {"gpus": 8}}}).rename(
+        tmp_path / "change/Pulumi.dev.yaml"
+    )
+    assert main([words[0], str(tmp_path / "change/Pulumi.prod.yaml"), *words[2:]]) == 1
+    assert "stacks.prod: names no stack" in capsys.readouterr().out
     monkeypatch.setenv("DEPLOYED_STACKS", '["acme/prod"]')
     assert main(words) == 1
 

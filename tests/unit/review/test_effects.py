@@ -90,7 +90,7 @@ def test_a_new_served_name_ends_the_old_one():
 
 def test_another_namespace_is_a_new_start():
     found = effects(*(planned("lws", {"chat": {**CHAT, "replicas": 2}}, namespace=name) for name in "ab"))
-    assert found[0] == DOWN
+    assert found[:2] == ["Outage: for clients that call chat with an address in namespace a.", DOWN]
     assert {effect.partition(":")[0] for effect in found} >= {"Starts", "Deletes", "Downloads"}
 
 

@@ -89,3 +89,38 @@ end
 function json.list(items)
     return "[" .. table.concat(items, ",") .. "]"
 end
+
+-- Reads a document in pieces, and keeps its top two levels. However long a reply is, those are short.
+local Outline = {}
+Outline.__index = Outline
+
+function json.outline()
+    return setmetatable({ depth = 0, kept = {}, skip = 0 }, Outline)
+end
+
+function Outline:read(text)
+    local at, from, depth, quoted = 1 + self.skip, 1, self.depth, self.quoted
+    while true do
+        local found = text:find(quoted and '["\\]' or '["{}%[%]]', at)
+        if not found then
+            break
+        end
+        local mark = text:byte(found)
+        at = found + (mark == 92 and 2 or 1)
+        if mark == 34 then
+            quoted = not quoted
+        elseif mark == 123 or mark == 91 then
+            depth = depth + 1
+            self.kept[#self.kept + 1] = depth == 3 and text:sub(from, found) or nil
+        elseif mark ~= 92 then
+            from, depth = depth == 3 and found or from, depth - 1
+        end
+    end
+    self.kept[#self.kept + 1] = depth < 3 and text:sub(from) or nil
+    self.depth, self.quoted, self.skip = depth, quoted, math.max(0, at - #text - 1)
+end
+
+-- Nothing, where the document did not end.
+function Outline:text()
+    return self.depth == 0 and not self.quoted and table.concat(self.kept) or nil
+end

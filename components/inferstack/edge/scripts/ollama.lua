@@ -1,34 +1,6 @@
 -- Keeps Ollama from cutting a long prompt short, which it would do without an error.
 
--- Its own routes refuse such a prompt if the body says "truncate":false. No HAProxy rule can edit a body.
-local AddMembers = { id = "add_members", flags = filter.FLT_CFG_FL_HTX }
-AddMembers.__index = AddMembers
-
-function AddMembers:new()
-    return setmetatable({}, AddMembers)
-end
-
-function AddMembers:http_headers(txn, message)
-    self.members = not message:is_resp() and txn:get_var("txn.added_members")
-    if self.members then
-        filter.register_data_filter(self, message.channel)
-    end
-end
-
--- The frontend has waited for the whole body, and the backend has raised its Content-Length.
--- The members go last, where they outrank the client's.
-function AddMembers:http_payload(_, message)
-    local head, tail = (self.members and message:body() or ""):match("^(.*)(}%s*)$")
-    if head then
-        message:set(head .. self.members .. tail)
-        self.members = nil
-    end
-end
-
-core.register_filter("add_members", AddMembers, function(class)
-    return class
-end)
-
+-- Its own routes refuse such a prompt if the body says "truncate":false, which the edge adds.
 -- Its /v1 routes ignore that member. So a request that may be too long is first put to the native route
 -- that Ollama would turn it into, for one token. A prompt that fits is then in the replica's cache.
 
@@ -131,7 +103,50 @@ local function from_responses(request)
     return chat(messages, json.list(tools), json.members(request.reasoning).effort)
 end
 
+-- The text and the images of a string, or of a list of Anthropic's blocks.
+local function from_blocks(role, content)
+    if json.is_string(content) then
+        return { role = role, content = content }
+    end
+    local texts, images = {}, {}
+    for text in json.items(content) do
+        local block = json.members(text)
+        texts[#texts + 1] = json.is_string(block.text) and block.text:sub(2, -2) or nil
+        images[#images + 1] = block.type == '"image"' and json.members(block.source).data or nil
+    end
+    return { role = role, content = '"' .. table.concat(texts) .. '"', images = images }
+end
+
+local function from_messages(request)
+    local messages, tools = { request.system and from_blocks('"system"', request.system) }, {}
+    for turn in json.items(request.messages) do
+        local given = json.members(turn)
+        local message = from_blocks(given.role, given.content)
+        for text in json.items(given.content) do
+            local block = json.members(text)
+            message.thinking = block.thinking or message.thinking
+            if block.type == '"tool_result"' then
+                messages[#messages + 1] = from_blocks('"tool"', block.content)
+            elseif block.type == '"tool_use"' then
+                message.tool_calls = message.tool_calls or {}
+                local called = json.object({ name = block.name, arguments = block.input })
+                table.insert(message.tool_calls, json.object({ ["function"] = called }))
+            end
+        end
+        local empty = message.content == '""' and not (message.tool_calls or message.thinking)
+        messages[#messages + 1] = (not empty or message.images and message.images[1]) and message or nil
+    end
+    for text in json.items(request.tools) do
+        local tool = json.members(text)
+        local described = { name = tool.name, description = tool.description, parameters = tool.input_schema }
+        tools[#tools + 1] = json.object({ type = '"function"', ["function"] = json.object(described) })
+    end
+    local think = { ['"enabled"'] = "true", ['"disabled"'] = "false" }
+    return chat(messages, json.list(tools), think[json.members(request.thinking).type or ""])
+end
+
 local NATIVE = {
+    ["/v1/messages"] = from_messages,
     ["/v1/chat/completions"] = from_chat,
     ["/v1/responses"] = from_responses,
     ["/v1/completions"] = function(request)
@@ -143,7 +158,7 @@ local NATIVE = {
 }
 
 -- It goes through the private port, so that it is queued and balanced like any request.
-core.register_action("try_length", { "http-req" }, function(txn, port, pool, seconds)
+core.register_action("try_length", { "http-req" }, function(txn, port, seconds)
     local request = json.members(txn.sf:req_body())
     local path, native = NATIVE[txn:get_var("txn.route")](request)
     native.model, native.truncate, native.stream, native.options = request.model, "false", "false", '{"num_predict":1}'
@@ -154,8 +169,9 @@ core.register_action("try_length", { "http-req" }, function(txn, port, pool, sec
             "POST " .. path .. " HTTP/1.1",
             "Host: localhost",
             "Connection: close",
-            "Authorization: Bearer " .. txn:get_var("req.bearer"),
-            "X-Pool: " .. pool,
+            "Authorization: Bearer " .. (txn:get_var("req.bearer") or ""),
+            "X-Api-Key: " .. (txn:get_var("req.api_key") or ""),
+            "X-Model: " .. txn:get_var("txn.model"),
             "X-Conversation: " .. (txn:get_var("txn.conversation") or 0),
             "Content-Length: " .. #body,
             "",
@@ -169,4 +185,4 @@ core.register_action("try_length", { "http-req" }, function(txn, port, pool, sec
         end
     end
     socket:close()
-end, 3)
+end, 2)

@@ -1,21 +1,4 @@
--- What the public port does with a body that no rule of HAProxy's can do.
-
-local MOST_DISCARDED_BYTES = 256 * 2 ^ 20
-
--- A client that is still sending would see a broken pipe in place of the answer.
-core.register_service("refuse_after_body", "http", function(applet)
-    local left = MOST_DISCARDED_BYTES
-    repeat
-        local read = #applet:receive(65536)
-        left = left - read
-    until read == 0 or left < 0
-    local answer = applet:get_var("txn.too_large")
-    applet:set_status(413)
-    applet:add_header("content-type", "application/json")
-    applet:add_header("content-length", tostring(#answer))
-    applet:start_response()
-    applet:send(answer)
-end)
+-- What the edge does with a body that no rule of HAProxy's can do.
 
 local function prompts_in(prompt)
     local count = 0
@@ -47,14 +30,49 @@ local function names_its_media(turns)
     return false
 end
 
--- Sets req.verdict last, so that a body on which this fails is refused.
+local function needs_storage(request)
+    return request.previous_response_id or request.conversation or (request.background or "false") ~= "false"
+end
+
 core.register_action("judge_request", { "http-req" }, function(txn, most_sequences)
-    local request, verdict = json.members(txn.sf:req_body()), "allowed"
+    local request = json.members(txn.sf:req_body())
     local prompts = math.max(prompts_in(request.prompt), prompts_in(request.prompt_embeds))
     if 1.0 * prompts * math.max(copies(request.n), copies(request.best_of)) > tonumber(most_sequences) then
-        verdict = "too-many"
+        txn:set_var("req.refusal", "edge:too_many_sequences")
     elseif names_its_media(request.messages) or names_its_media(request.input) then
-        verdict = "uuid"
+        txn:set_var("req.refusal", "edge:media_uuid_not_allowed")
+    elseif txn:get_var("txn.route") == "/v1/responses" and needs_storage(request) then
+        txn:set_var("req.refusal", "edge:responses_not_stored")
+    else
+        txn:unset_var("req.refusal")
     end
-    txn:set_var("req.verdict", verdict)
 end, 1)
+
+-- No rule can edit a body.
+local AddMembers = { id = "add_members", flags = filter.FLT_CFG_FL_HTX }
+AddMembers.__index = AddMembers
+
+function AddMembers:new()
+    return setmetatable({}, AddMembers)
+end
+
+function AddMembers:http_headers(txn, message)
+    self.members = not message:is_resp() and txn:get_var("txn.members")
+    if self.members then
+        filter.register_data_filter(self, message.channel)
+    end
+end
+
+-- The frontend has waited for the whole body, and the backend has raised its Content-Length.
+-- The members go last, where they outrank the client's.
+function AddMembers:http_payload(_, message)
+    local head, tail = (self.members and message:body() or ""):match("^(.*)(}%s*)$")
+    if head then
+        message:set(head .. self.members .. tail)
+        self.members = nil
+    end
+end
+
+core.register_filter("add_members", AddMembers, function(class)
+    return class
+end)

@@ -142,7 +142,10 @@ def _pod(resource: Resource, runtime: Any, own: Any, containers: list[Any] | Non
     }
     name = text(resource.inputs, "metadata", "name")
     labels = {**entries(resource.inputs, "metadata", "labels"), **entries(own, "labels"), POD_LABEL: name}
-    return {"metadata": {"labels": {**labels, "app": f"isvc.{name}-predictor"}}, "spec": spec}
+    sources = ((runtime,), (resource.inputs, "metadata"), (own,))
+    annotations = {key: value for source in sources for key, value in entries(*source, "annotations").items()}
+    metadata = {"labels": {**labels, "app": f"isvc.{name}-predictor"}, "annotations": annotations}
+    return {"metadata": metadata, "spec": spec}
 
 
 def _container(runtime: Any, own: Any) -> Any:

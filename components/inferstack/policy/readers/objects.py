@@ -7,7 +7,7 @@ from inferstack.policy.readers import kserve, kubernetes, operators
 from inferstack.policy.readers.kubernetes import as_template, left_to_a_controller, workload_of
 from inferstack.policy.readers.pods import group_of, kind_of
 from inferstack.policy.readers.signs import requests_gpus, sign_of_gpus
-from inferstack.policy.resource import UNKNOWN, Resource, dig, items, maps_within
+from inferstack.policy.resource import UNKNOWN, Resource, dig, entries, items, maps_within
 from inferstack.policy.workload import Pods, Workload
 
 # As `group/Kind`. They start no pod, however much they say about GPUs.
@@ -17,7 +17,8 @@ _RUN_NOTHING = re.compile(
     r"|scheduling|resource|networking|gateway\.networking|coordination|discovery)\.k8s\.io)/.*"
     r"|(kueue\.x-k8s\.io|scheduling\.(volcano\.sh|run\.ai|x-k8s\.io|sigs\.k8s\.io)|karpenter\.[\w.]+)/.*"
     r"|run\.ai/(Project|Department)|kai\.scheduler/Queue|nvidia\.com/(ClusterPolicy|NVIDIADriver)"
-    r"|(monitoring\.coreos\.com|grafana\.integreatly\.org|cert-manager\.io|external-secrets\.io)/.*"
+    r"|(monitoring\.coreos\.com|grafana\.integreatly\.org|operator\.victoriametrics\.com)/.*"
+    r"|(cert-manager\.io|external-secrets\.io)/.*"
     r"|((route|quota|security|machine)\.openshift\.io|\w+\.istio\.io|nfd\.k8s-sigs\.io|kyverno\.io)/.*"
     r"|autoscaling/HorizontalPodAutoscaler|keda\.sh/(ScaledObject|\w*TriggerAuthentication)"
     r"|serving\.kserve\.io/LLMInferenceServiceConfig"
@@ -58,9 +59,13 @@ def _of_unknown_kind(resource: Resource) -> list[Workload]:
     specs = [found for found in maps_within(resource.inputs) if isinstance(found.get("containers"), list)]
     template = as_template(workload_of(resource, [({"spec": spec}, 1) for spec in specs]))
     inputs = resource.inputs
-    if kind_of(resource).startswith("LimitRange"):  # only its defaults ask for anything
-        limits = items(inputs, "spec", "limits")
-        inputs = {key: [dig(limit, key) for limit in limits] for key in ("default", "defaultRequest")}
+    if kind_of(resource).startswith("LimitRange"):
+        # Only its defaults ask for anything. The API server takes the maximum for a missing default.
+        limits = [
+            limit for limit in items(inputs, "spec", "limits") if dig(limit, "type") in (None, "Container")
+        ]
+        defaults = [{**entries(limit, "max"), **entries(limit, "default")} for limit in limits]
+        inputs = {"default": defaults, "defaultRequest": [dig(limit, "defaultRequest") for limit in limits]}
     if sign := sign_of_gpus(inputs, resource.devices):
         why = f"{sign} may ask for an accelerator, and the pack cannot tell how many that makes."
         return [replace(template, pods=(*template.pods, Pods(1, UNKNOWN, ())), replicas=1, uncountable=why)]
