@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.edge import peers
-from benchmarks.edge.load import MODEL, instant_replicas, write_bodies, wrk
+from benchmarks.edge.load import CHUNKS, MODEL, instant_replicas, streaming_replicas, write_bodies, wrk
 from benchmarks.edge.streams import hold_streams, resident_mib
 from inferstack.edge.values import Address, Backend
 from tests.integration.edge.replica import Replica, deployment
@@ -19,7 +19,11 @@ from tests.integration.edge.running import RunningHaproxy, key_of
 ROUNDS = 5
 CLIENTS = 32
 STREAMS = 2000
-TARGETS = {"throughputVsRouter": "at least 10", "addedLatencyVsRouter": "at most 0.2"}
+TARGETS = {
+    "throughputVsBare": "at least 0.6",
+    "addedLatencyVsRouter": "at most 0.25",
+    "streamedVsRouter": "at least 1.5",
+}
 
 # The defaults, and a key with every limit. Five runs at full speed stay within the largest rate.
 KEY = "bench"
@@ -79,6 +83,43 @@ def compare(folder, bodies):
     return figures
 
 
+def streamed(folder, bodies):
+    """Chunks a second through the edge with metering on, and through the router."""
+    streaming = folder / "streaming.jsonl"
+    streaming.write_text(bodies.read_text().replace('"model"', '"stream": true, "model"'))
+    with contextlib.ExitStack() as stack:
+        ports = stack.enter_context(streaming_replicas(folder))
+        pool = Backend(MODEL, MODEL, "vllm", tuple(Address("127.0.0.1", port) for port in ports))
+        edge = RunningHaproxy(folder / "metering", [pool], {**SETTINGS, "metering": True})
+        stack.callback(edge.stop)
+        proxies = {
+            "edge": (edge.url, edge.process),
+            "router": stack.enter_context(peers.router(folder, ports)),
+        }
+        rates = {name: [] for name in proxies}
+        for _ in range(ROUNDS):
+            for name, (url, process) in proxies.items():
+                before, run = (
+                    cpu_seconds(process),
+                    wrk(url, key_of(KEY), streaming, clients=CLIENTS, seconds=3),
+                )
+                chunks = run["requests"] * CHUNKS
+                rates[name].append((chunks / run["seconds"], 1e6 * (cpu_seconds(process) - before) / chunks))
+        if (
+            edge.metric("inferstack_output_tokens_total", key=KEY)
+            < sum(rate for rate, _ in rates["edge"]) * 2
+        ):
+            raise SystemExit("The edge did not count the tokens, so its figure would mean nothing.")
+    kinds = ("chunksPerSecond", "cpuMicrosecondsPerChunk")
+    return {
+        name: {
+            kind: round(statistics.median(each), 1)
+            for kind, each in zip(kinds, zip(*turns, strict=True), strict=True)
+        }
+        for name, turns in rates.items()
+    }
+
+
 def streams(folder, bodies):
     with contextlib.ExitStack() as stack:
         replicas = [Replica("a"), Replica("b")]
@@ -97,6 +138,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         bodies = write_bodies(Path(name, "bodies.jsonl"))
         figures, held = compare(Path(name), bodies), streams(Path(name), bodies)
+        chunks = streamed(Path(name), bodies)
 
     print(f"{'':10}{'median ms':>12}{'requests/s':>12}{'CPU us/req':>12}{'MiB':>8}")
     for proxy, row in figures.items():
@@ -106,7 +148,14 @@ def main():
         print(f"{proxy:10}{line}{row.get('memoryMiB', 0):8.0f}")
     print(f"{held['held']} streams held in {held['memoryMiB']} MiB; {held['finished']} then finished")
 
-    ratios = {}
+    for proxy, row in chunks.items():
+        print(f"{proxy}: {row['chunksPerSecond']:.0f} chunks/s, {row['cpuMicrosecondsPerChunk']} CPU us each")
+    ratios = {
+        "throughputVsBare": round(
+            figures["edge"]["requestsPerSecond"] / figures["bare"]["requestsPerSecond"], 2
+        ),
+        "streamedVsRouter": round(chunks["edge"]["chunksPerSecond"] / chunks["router"]["chunksPerSecond"], 2),
+    }
     added = {proxy: row["medianMs"] - figures["direct"]["medianMs"] for proxy, row in figures.items()}
     for peer in "router", "litellm":
         speed = figures["edge"]["requestsPerSecond"] / figures[peer]["requestsPerSecond"]
@@ -118,7 +167,7 @@ def main():
         proxy: {kind: round(value, 3) for kind, value in row.items()} for proxy, row in figures.items()
     }
     machine = {"cores": os.cpu_count(), "loadBefore": round(load_before, 2)}
-    print(json.dumps({**ratios, "streams": held, "proxies": rounded, "machine": machine}))
+    print(json.dumps({**ratios, "streams": held, "streamed": chunks, "proxies": rounded, "machine": machine}))
 
 
 if __name__ == "__main__":

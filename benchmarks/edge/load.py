@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import subprocess
+import sys
 from pathlib import Path
 
 from benchmarks.edge.peers import started
@@ -11,6 +12,7 @@ from inferstack.toolchain.haproxy import ensure_haproxy
 from tests.testbed.waiting import free_ports
 
 MODEL = "chat"
+CHUNKS = 100
 ROUTE = "/v1/chat/completions"
 
 _CONVERSATIONS = 256
@@ -53,6 +55,14 @@ def instant_replicas(folder):
     with started(
         [ensure_haproxy(), "-db", "-f", "replicas.cfg"], folder, "replicas", f"http://127.0.0.1:{first}"
     ):
+        yield ports
+
+
+@contextlib.contextmanager
+def streaming_replicas(folder):
+    ports = [first := free_ports(2), first + 1]
+    command = [sys.executable, Path(__file__).with_name("streaming_replica.py"), CHUNKS, *ports]
+    with started(command, folder, "streaming", f"http://127.0.0.1:{ports[-1]}/health"):
         yield ports
 
 

@@ -37,22 +37,12 @@ def _document(*members: str, then: str = "") -> str:
     return rf"{_START}{_object(*members)}{_GAP}\z{then}{_DEFINITIONS}"
 
 
-_INSTRUCTION = (
-    rf'\{{(?:{_GAP}(?!"role"){_STRING}{_IS}{_VALUE}{_GAP},)*+'
-    rf'{_GAP}"role"{_IS}"(?:system|developer)"{_CONTENTS}\}}'
-)
 # Up to 32 pieces, each a run of text or an escape: about a kilobyte of prose.
 _PROMPT_START = r'"((?:[^"\\]{1,32}+|\\.){0,32}+)'
 
-FIELDS = _document(
-    rf'"model"{_IS}(?(1)(*FAIL))(?|"((?:[^"\\\x00-\x1f]++|\\.)*+)"|()null)',
-    rf'"(?:messages|input)"{_IS}\[((?:{_GAP}{_INSTRUCTION}{_GAP},)*+{_GAP}{_VALUE}){_CONTENTS}\]',
-    rf'"(?:prompt|input)"{_IS}(?={_PROMPT_START}){_STRING}',
-    _member_other_than("model"),
-)
-FIELDS_FOUND = r"\1\x0a\2\3"
-"""The model as the client spelled it and, on a second line, what every turn of a conversation repeats:
-its messages up to the first that is no system prompt, or else the start of its prompt."""
+_TO_JUDGE = ("n", "best_of", "prompt", "prompt_embeds", "previous_response_id", "conversation", "background")
+TO_BE_JUDGED = "!"
+"""Ends the fields of a body that may ask for several sequences, name its media or need a stored response."""
 
 # HAProxy compiles an ACL's pattern so that only named groups capture.
 HAS_PROMPT = _document(
@@ -93,7 +83,30 @@ def _character_spellings(character: str) -> str:
     return f"(?:{backslash}{literal}|" + "".join(rf"\\u(?i:{unit})" for unit in units) + ")"
 
 
-# A quick look for what `requests.lua` must read: several sequences, a name for media, or a stored response.
-_SEVERAL = rf'(?:n|best_of)"{_IS}(?!(?:1|null){_GAP}[,}}])|prompt(?:_embeds)?"{_IS}\['
-_STORED = rf'(?:previous_response_id|conversation|background)"{_IS}(?!null|false)'
-NEEDS_READING = rf'"(?:{_SEVERAL}|{_STORED}|{spellings("uuid")}"{_IS}(?!\{{))'
+def _fields(*, harmless: bool) -> str:
+    """With `harmless`, it matches only a body in which `requests.lua` would find nothing to refuse."""
+    string = rf'(?!"{spellings("uuid")}"{_IS}(?!\{{)){_STRING}' if harmless else _STRING
+    contents = _CONTENTS.replace(_STRING, string)
+    instruction = (
+        rf'\{{(?:{_GAP}(?!"role"){string}{_IS}{_VALUE}{_GAP},)*+'
+        rf'{_GAP}"role"{_IS}"(?:system|developer)"{contents}\}}'
+    )
+    others = [_member_other_than("model")]
+    if harmless:
+        others = [
+            rf'"(?:n|best_of)"{_IS}1(?![\w.+-])',
+            f'"(?:{"|".join(_TO_JUDGE)})"{_IS}(?:null|false)',
+            _member_other_than("model", *_TO_JUDGE),
+        ]
+    whole = _document(
+        rf'"model"{_IS}(?(1)(*FAIL))(?|"((?:[^"\\\x00-\x1f]++|\\.)*+)"|()null)',
+        rf'"(?:messages|input)"{_IS}\[((?:{_GAP}{instruction}{_GAP},)*+{_GAP}{_VALUE}){contents}\]',
+        rf'"(?:prompt|input)"{_IS}(?={_PROMPT_START}){_STRING}',
+        *others,
+    )
+    return whole.removesuffix(_DEFINITIONS) + _DEFINITIONS.replace(_STRING, string)
+
+
+FIELDS = {_fields(harmless=True): r"\1\x0a\2\3", _fields(harmless=False): r"\1\x0a\2\3\x0a" + TO_BE_JUDGED}
+"""Gives the model as the client spelled it and, on a second line, what every turn of a conversation repeats:
+its messages up to the first that is no system prompt, or else the start of its prompt."""

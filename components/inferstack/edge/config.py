@@ -67,6 +67,8 @@ def _global(edge: Edge, pools: Sequence[ModelPool]) -> Section:
         "# A buffer holds a whole request, as its model may come last. Unfilled pages take no memory.",
         f"tune.bufsize {quantity_bytes(edge.max_body_size) + _ROOM_FOR_HEADERS + _ROOM_FOR_REWRITES}",
         f"tune.maxrewrite {_ROOM_FOR_REWRITES}",
+        "# The cache would hash every body, and never see one twice.",
+        "tune.pattern.cache-size 0",
         ".if version_atleast(2.8)",
         f"tune.memory.hot-size {_SPARE_BUFFER_BYTES}",
         ".endif",

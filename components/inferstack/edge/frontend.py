@@ -24,7 +24,6 @@ _DEFAULT_MODELS_FILE = "default-models.map"
 _PROMPT_FILE = "has-prompt.regex"
 _ORIGINS_FILE = "origins.list"
 _HEAD_FILE = "whole-head.regex"
-_SUSPECT_FILE = "needs-reading.regex"
 
 _LARGEST_FIRST_HEAD = 56 * 1024
 # It begins at once, since HAProxy would skip blank lines, and is not HTTP/2, whose streams take buffers too.
@@ -121,10 +120,7 @@ def _reading(edge: Edge, models: Sequence[ServedModel]) -> Section:
             "http-request set-var(txn.conversation) var(req.fields),xxh3",
             f"http-request set-var(txn.conversation) req.fhdr({edge.session_header}),xxh3",
         ]
-    lines.append("http-request lua.end_upload if { var(txn.upload) -m found }")
-    return Section(
-        lines, {_FIELDS_FILE: map_file({body.FIELDS: body.FIELDS_FOUND}), _MODELS_FILE: map_file(names)}
-    )
+    return Section(lines, {_FIELDS_FILE: map_file(body.FIELDS), _MODELS_FILE: map_file(names)})
 
 
 def _judging(edge: Edge) -> Section:
@@ -138,12 +134,13 @@ def _judging(edge: Edge) -> Section:
         "media_uuid_not_allowed": uuid,
         "responses_not_stored": NOT_STORED,
     }
-    section = Section(files={_SUSPECT_FILE: f"{body.NEEDS_READING}\n"})
+    section = Section()
     section.add(
         "# The script clears the refusal last, so that a body on which it fails is refused.",
-        f"http-request lua.judge_request {edge.max_sequences} if {{ var(txn.model) -m found }}"
-        f" {{ req.body -m reg -f {_SUSPECT_FILE} }}"
+        f"http-request lua.judge_request {edge.max_sequences}"
+        rf" if {{ var(req.fields) -m end \n{body.TO_BE_JUDGED} }} {{ var(txn.model) -m found }}"
         " { str(edge:too_many_sequences),set-var(req.refusal) -m found }",
+        "http-request lua.end_upload if { var(txn.upload) -m found }",
     )
     for code, message in verdicts.items():
         section.include(own_backend(code, [refuse(400, code, message)]))

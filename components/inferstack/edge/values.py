@@ -5,9 +5,13 @@ from typing import Literal
 
 from inferstack.tasks import Task
 
-HAPROXY_ENV = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-"""For HAProxy before 2.8, which frees its large buffers at once. Without it, glibc hands them back to the
-kernel and faults them in again, about twice for each request."""
+HAPROXY_ENV = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "GLIBC_TUNABLES": "glibc.malloc.mxfast=0:glibc.malloc.tcache_count=1024",
+}
+"""For HAProxy before 2.8, where each large buffer that is freed empties its cache of small objects as well.
+Without these, glibc would hand the buffers back to the kernel, and sort the small ones, for every request."""
 
 
 @dataclass(frozen=True)
