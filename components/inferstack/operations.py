@@ -51,5 +51,8 @@ class Operations(Protocol):
 
     def logs(self, plan: DeploymentPlan, replica: int, rank: int, lines: int) -> str: ...
 
+    def access_log(self, lines: int) -> str:
+        """The end of the edge's output, where this target runs it."""
+
     def restart(self, plan: DeploymentPlan, replica: int) -> None:
         """Drain it, restart it whole, and return once it generates again."""

@@ -1,4 +1,4 @@
-"""`inferstack logs`: one rank's log."""
+"""`inferstack logs`: one rank's log, or the edge's access log."""
 
 import argparse
 
@@ -10,6 +10,9 @@ from inferstack.verify.explain import advice
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_deployment_arguments(parser)
+    parser.add_argument(
+        "--edge", action="store_true", help="the access log; `edge` as DEPLOYMENT does the same"
+    )
     parser.add_argument("--replica", type=int, default=0)
     parser.add_argument("--rank", type=int, default=0, help="the node within the replica; 0 is the leader")
     parser.add_argument("--lines", type=int, default=200)
@@ -17,6 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     workspace = open_workspace(arguments.file)
+    if arguments.edge or (arguments.deployment == "edge" and "edge" not in workspace.plan.deployments):
+        edge = connect_operations(workspace.plan.edge_target, workspace)
+        print(edge.access_log(max(1, arguments.lines)).rstrip("\n"))
+        return 0
     plan = chosen_deployment(workspace, arguments.deployment)
     require_within("--replica", arguments.replica, plan.max_replicas)
     require_within("--rank", arguments.rank, plan.topology.nodes)

@@ -18,7 +18,7 @@ COMMANDS = {
     "schema": "print the JSON Schema of a stack file",
     "doctor": "check that the targets are ready for a stack",
     "status": "show each replica's state and load",
-    "logs": "print one rank's log",
+    "logs": "print one rank's log, or the edge's access log",
     "restart": "restart replicas one at a time, drained",
     "setup": "install what a stack needs and print the environment for pulumi",
     "pulumi": "set a stack up, and run pulumi on it as `make` does",

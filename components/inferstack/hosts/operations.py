@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from inferstack.errors import Failure
 from inferstack.hosts.checks import check_hosts, hosts_to_check
-from inferstack.hosts.description import StackHosts, describe_all
+from inferstack.hosts.description import EDGE_SERVICE, StackHosts, describe_all, describe_edge
 from inferstack.hosts.fleet import Fleet, Group, fleet_unit
 from inferstack.hosts.network import gates_of_other_targets, stack_edge_machine
 from inferstack.hosts.placement import hosts_of, place, services_of
@@ -43,6 +43,16 @@ class HostOperations:
     def logs(self, plan: DeploymentPlan, replica: int, rank: int, lines: int) -> str:
         with self._fleet(plan) as fleet:
             (state,) = fleet.states([self._groups(plan)[replica][rank]], "log")
+        return "".join(state["log"].splitlines(keepends=True)[-lines:])
+
+    def access_log(self, lines: int) -> str:
+        host = self.in_stack.edge
+        assert host
+        unit = fleet_unit(self.in_stack.target, host, describe_edge(self.in_stack, host, self.plan.spec.edge))
+        with Fleet({host.label: unit}, self.private_key) as fleet:
+            (state,) = fleet.states([(host.label, EDGE_SERVICE)], "log")
+        if not state["staged"]:
+            raise Failure(f"The edge is not deployed on {host.label}. Run `make up`.")
         return "".join(state["log"].splitlines(keepends=True)[-lines:])
 
     def restart(self, plan: DeploymentPlan, replica: int) -> None:

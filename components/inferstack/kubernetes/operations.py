@@ -15,7 +15,7 @@ from inferstack.kubernetes.doctor.controller import Controller
 from inferstack.kubernetes.doctor.examination import examine
 from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.footprint import Footprint
-from inferstack.kubernetes.manifests.names import Manifest, engine_selector, present
+from inferstack.kubernetes.manifests.names import Manifest, edge_selector, engine_selector, present
 from inferstack.kubernetes.watch.diagnosis import (
     crashes,
     is_finished,
@@ -103,6 +103,18 @@ class KubernetesOperations(ABC):
                 f"  See why: kubectl describe pod {name_of(pod)} -n {self.footprint.namespace}"
             )
         return self.api.log(name_of(pod), engine_container(pod), lines)
+
+    def access_log(self, lines: int) -> str:
+        """Of every pod, in the order of time."""
+        selector = {**self.footprint.scope.labels, **edge_selector(self.footprint.edge_name)}
+        pods = [
+            pod for pod in self.api.list("v1", "Pod", selector) if pod["status"].get("phase") == "Running"
+        ]
+        if not pods:
+            raise Failure(f"The edge has no running pod in namespace {self.footprint.namespace}. Run `up`.")
+        logged = [line for pod in pods for line in self.api.log(name_of(pod), "haproxy", lines).splitlines()]
+        # A request's line starts with its time. HAProxy's own messages go first.
+        return "\n".join(sorted(logged, key=lambda line: line * line.startswith('{"time"'))[-lines:])
 
     def restart(self, plan: DeploymentPlan, replica: int) -> None:
         pods, target = self._pods(plan, replica), self.footprint.target

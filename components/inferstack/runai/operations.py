@@ -54,6 +54,9 @@ class _Tenant:
             f"--pod={_pod(plan, replica, rank)} --tail={lines}"
         )
 
+    def access_log(self, lines: int) -> str:
+        raise Failure("Run:ai has its own gateway, so there is no edge to have a log.")
+
     def restart(self, plan: DeploymentPlan, replica: int) -> None:
         """The API can only scale, and scaling down stops the last replica."""
         workloads, overview = self._find(plan)

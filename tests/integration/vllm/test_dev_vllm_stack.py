@@ -23,7 +23,7 @@ def clone(tmp_path_factory):
 
 
 def test_it_serves_over_two_nodes_on_loopback_alone(clone):
-    assert "pipelineParallelSize: 2" in clone.first_up.stdout.rpartition("Topology:")[2]
+    assert "TP 1 x PP 2 on 2 nodes" in clone.first_up.stdout.rpartition("Topology:")[2]
     assert clone.served["topology"]["smol"]["nodes"] == 2
     assert clone.split_answer["usage"]["completion_tokens"] == 40
     assert "Worker_PP1" in clone.inferstack("logs", "--rank", "1").stdout

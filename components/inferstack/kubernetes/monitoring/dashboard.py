@@ -55,6 +55,11 @@ def _edge_panels(scope: str) -> Iterator[_Panel]:
     yield _Panel("Replicas that the edge finds healthy", "none", {"{{proxy}}": f"min by (proxy) ({healthy})"})
     queued = f"sum by (proxy) (haproxy_backend_current_queue{{{pools}}})"
     yield _Panel("Requests queued at the edge", "none", {"{{proxy}}": queued})
+    for kind in ("input", "output"):
+        metered = f"sum by (key, model) (rate(inferstack_{kind}_tokens_total{{{scope}}}[$__rate_interval]))"
+        yield _Panel(
+            f"{kind.title()} tokens per second by key, with metering", "none", {"{{key}} {{model}}": metered}
+        )
 
 
 def dashboard(title: str, scope: str, *, edge: bool) -> Manifest:
