@@ -3,7 +3,7 @@ PYTEST := $(BIN)/python -m pytest
 # Tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 # Longest first.
-TIERS := cluster ssh upgrade local runai edge vllm policy install planner monitoring
+TIERS := cluster ssh upgrade local runai edge vllm policy install planner oracle monitoring
 # Much of each tier is waiting, so three at once fit two cores.
 AT_ONCE := --jobs 3 --keep-going $(if $(filter output-sync,$(.FEATURES)),--output-sync)
 
@@ -42,6 +42,8 @@ requirements: $(VENV)
 		--no-annotate --no-header pyproject.toml --group dev; } > requirements.new
 	mv requirements.new requirements.txt
 
+# The first run downloads the source of every vLLM release, about 2.5 GB.
 reference: $(VENV)
+	$(BIN)/python -m tools.vllm_tables
 	$(BIN)/inferstack schema > stack.schema.json
 	$(BIN)/inferstack schema --markdown > docs/configuration.md

@@ -2,114 +2,35 @@
 
     python -m benchmarks.planner_accuracy [--rows] [DATA]
 
-DATA holds startups.json and models/. Each row is predicted with constants that were fitted
-without its model's family. The exit status is 1 where a target is missed.
+DATA holds startups.json, startups-recent.json and their configs. An older row is predicted with constants
+that were fitted without its model's family, and a recent one without its source. The exit status is 1 where a
+target is missed.
 """
 
 import argparse
-import json
 import statistics
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
+from benchmarks.planner_startups import Startup, read_recent, read_startups
 from inferstack.errors import Refusal
-from inferstack.plan.deployment import resolve_target
-from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.standalone import plan_deployment
 from inferstack.plan.values import Memory
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.memory import estimate
-from inferstack.plan.vllm.options import read_options
 from inferstack.plan.vllm.overhead import FITTED, Calibration, graph_bytes
-from inferstack.plan.vllm.support import quantization_of
-from inferstack.spec.base import parse
-from inferstack.spec.deployment import Deployment
-from inferstack.spec.gpus import find_gpu
-from inferstack.spec.kubernetes import LwsTarget
-from inferstack.spec.scalars import GIB, version_key
+from inferstack.spec.scalars import GIB
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 MEAN_WEIGHTS_TARGET, MEAN_TOKENS_TARGET, WORST_TOKENS_TARGET = 0.005, 0.02, 0.10
+RECENT_WEIGHTS_TARGET, RECENT_CACHE_TARGET = 0.015, 0.03
 LARGE_CACHE_GIB = 5
 
 _BUDGET_CONSTANTS = ("libraries_gib", "nvswitch_gib", "image_embeddings")
+_RECENT_CONSTANTS = ("shared_memory_gib", "blackwell_experts_gib", "across_nodes_gib", "draft_hidden_states")
 _GRAPH_CONSTANTS = ("graphs_gib", "graphs_per_layer_gib", "graphs_for_experts_gib")
-# Where a source names no card, its memory tells the generation.
-_CAPABILITY_BY_GIB = {14.56: 7.5, 139.72: 9.0}
-# The 48 GB rows ran with ECC off, which leaves more than the catalogue's figure.
-_A6000_WITHOUT_ECC_GIB = 47.4
-_VERSION_BY_ENGINE = {"V0": "0.6.4", "V1": "0.9.2"}
-
-
-@dataclass(frozen=True)
-class Startup:
-    row: dict[str, Any]
-    deployment: Deployment
-    target: LwsTarget
-
-    @property
-    def family(self) -> str:
-        """The maker of the base model, so that quantized copies go with their original."""
-        return str(self.row["config_file"]).partition("--")[0]
-
-    @property
-    def observed(self) -> dict[str, Any]:
-        return dict(self.row["observed"])
-
-    @cached_property
-    def engine_config(self) -> EngineConfig:
-        spec = self.deployment
-        model = ModelFinder(Path("."), {}).find(spec, "")
-        assert model.facts and spec.engine_version
-        quantization, _ = quantization_of(model, spec)
-        gpu = resolve_target("", self.target).gpu
-        return EngineConfig(
-            spec, read_options(spec, ""), model.facts, quantization, gpu, version_key(spec.engine_version)
-        )
-
-
-def read_startups(data: Path) -> list[Startup]:
-    """Every row that has a config, as the stack file that describes it."""
-    rows = json.loads((data / "startups.json").read_text())
-    return [_startup(row, data) for row in rows if row["config_file"]]
-
-
-def _startup(row: dict[str, Any], data: Path) -> Startup:
-    card = find_gpu({"H100": "H100-80GB"}.get(row["gpu"], row["gpu"] or ""))
-    memory = row["gpu_total_gib"] or (
-        _A6000_WITHOUT_ECC_GIB if row["gpu"] == "RTX A6000" else card and card.memory_gib
-    )
-    tp, pp = row["tp"] or 1, row["pp"] or 1
-    settings = {
-        "model": row["model"],
-        "modelConfig": str(data / "models" / row["config_file"]),
-        "engineVersion": row["vllm_version"] or _VERSION_BY_ENGINE[row["engine"]],
-        "tensorParallelSize": tp,
-        "pipelineParallelSize": pp,
-        "expertParallel": "Expert parallel on" in (row["note"] or ""),
-        "dtype": row["dtype"],
-        "quantization": None if row["quantization"] == "none" else row["quantization"],
-        "kvCacheDtype": row["kv_cache_dtype"],
-        "gpuMemoryUtilization": row["gpu_memory_utilization"],
-        "maxModelLen": row["max_model_len"],
-        "maxNumBatchedTokens": row["max_num_batched_tokens"],
-        "maxNumSeqs": row["max_num_seqs"],
-        "extraArgs": ["--enforce-eager"] if row["enforce_eager"] else [],
-        "env": {"VLLM_USE_V1": "0"} if row["engine"] == "V0" else {},
-    }
-    gpu = {
-        "memoryGiB": memory,
-        "computeCapability": card.compute_capability if card else _CAPABILITY_BY_GIB[memory],
-    }
-    return Startup(
-        row,
-        parse(Deployment, {key: value for key, value in settings.items() if value is not None}),
-        parse(LwsTarget, {"kind": "lws", "gpu": gpu, "gpusPerNode": tp * pp // (row["nodes"] or 1)}),
-    )
 
 
 def predict(config: EngineConfig, fitted: Calibration) -> Memory:
@@ -121,18 +42,31 @@ def predict(config: EngineConfig, fitted: Calibration) -> Memory:
 def fit(startups: Sequence[Startup]) -> Calibration:
     """Least squares. The model is linear in each constant, so a unit step gives its column."""
 
-    def cache_gib(config: EngineConfig, fitted: Calibration) -> float:
-        return predict(config, fitted).kv_cache_gib
-
     def graphs_gib(config: EngineConfig, fitted: Calibration) -> float:
         return (
-            graph_bytes(config, config.facts.layers // (config.spec.pipeline_parallel_size or 1), fitted)
+            graph_bytes(config, len(config.facts.layers) // (config.spec.pipeline_parallel_size or 1), fitted)
             / GIB
         )
 
-    fitted = Calibration(**dict.fromkeys(asdict(FITTED), 0.0))
+    fitted = replace(FITTED, **dict.fromkeys((*_GRAPH_CONSTANTS, *_BUDGET_CONSTANTS), 0.0))
     fitted = _least_squares(startups, fitted, _GRAPH_CONSTANTS, graphs_gib, "cuda_graph_gib")
     return _least_squares(startups, fitted, _BUDGET_CONSTANTS, cache_gib, "kv_cache_gib")
+
+
+def fit_recent(startups: Sequence[Startup]) -> Calibration:
+    """The constants for what the older rows lack, from the memory that is neither weights nor cache."""
+
+    def held_gib(config: EngineConfig, fitted: Calibration) -> float:
+        memory = predict(config, fitted)
+        return memory.weights_gib + memory.kv_cache_gib
+
+    usable = [it for it in startups if it.observed["held_gib"] and it.row["outcome"] == "started"]
+    start = replace(FITTED, **dict.fromkeys(_RECENT_CONSTANTS, 0.0))
+    return _least_squares(usable, start, _RECENT_CONSTANTS, held_gib, "held_gib")
+
+
+def cache_gib(config: EngineConfig, fitted: Calibration) -> float:
+    return predict(config, fitted).kv_cache_gib
 
 
 def _least_squares(
@@ -189,6 +123,27 @@ def left_out_errors(startups: Sequence[Startup]) -> list[tuple[Startup, dict[str
     return [(startup, errors(startup, fits[startup.family])) for startup in startups]
 
 
+def left_out_by_source(startups: Sequence[Startup]) -> list[tuple[Startup, dict[str, float]]]:
+    origins = {it.row["origin"] for it in startups}
+    fits = {origin: fit_recent([it for it in startups if it.row["origin"] != origin]) for origin in origins}
+    return [(it, errors(it, fits[it.row["origin"]])) for it in startups]
+
+
+def recent_misses(results: Sequence[tuple[Startup, dict[str, float]]]) -> list[str]:
+    """Of the rows whose config is the model's own. The cache is in tokens where the log has them."""
+    matching = [found for startup, found in results if startup.row["config_match"] == "exact"]
+    caches = [found.get("KV tokens", found.get("KV memory")) for found in matching]
+    weights = statistics.fmean(abs(found["weights"]) for found in matching if "weights" in found)
+    cache = statistics.median(abs(error) for error in caches if error is not None)
+    print(f"Recent rows whose config matches: mean on weights {weights:.2%}, median on cache {cache:.2%}")
+    figures = {"weights": (weights, RECENT_WEIGHTS_TARGET), "KV cache": (cache, RECENT_CACHE_TARGET)}
+    return [
+        f"recent {name}: {it:.2%} is over {target:.1%}"
+        for name, (it, target) in figures.items()
+        if it > target
+    ]
+
+
 def refusal_of(startup: Startup) -> Refusal | None:
     try:
         plan_deployment("row", startup.deployment, startup.target)
@@ -227,10 +182,16 @@ def _report(title: str, results: Sequence[tuple[Startup, dict[str, float]]], eac
     for startup, found in results if each_row else ():
         row = startup.row
         shown = "  ".join(f"{name} {value:+.2%}" for name, value in found.items())
-        print(f"    {row['model'][-44:]:44} {row['vllm_version']} TP {row['tp']} PP {row['pp']}  {shown}")
+        print(
+            f"    {row['model'][-44:]:44} {row['vllm_version']!s:8.8} TP {row['tp']} PP {row['pp']}  {shown}"
+        )
     for name in dict.fromkeys(name for _, found in results for name in found):
         sizes = [abs(found[name]) for _, found in results if name in found]
-        print(f"  {name:12} mean {statistics.fmean(sizes):6.2%}   worst {max(sizes):6.2%}   of {len(sizes)}")
+        print(
+            f"  {name:12} mean {statistics.fmean(sizes):6.2%}   median {statistics.median(sizes):6.2%}",
+            end="",
+        )
+        print(f"   worst {max(sizes):6.2%}   of {len(sizes)}")
 
 
 def main() -> int:
@@ -248,8 +209,14 @@ def main() -> int:
     for engine in ("V1", "V0"):
         others = [s for s in startups if s not in main_rows and s.row["engine"] == engine and served(s)]
         _report(f"Other {engine} rows that served", [(s, errors(s, FITTED)) for s in others], arguments.rows)
-    print("Fitted to all:", {name: round(value, 3) for name, value in asdict(fit(main_rows)).items()})
-    failures = misses(results)
+    recent = read_recent(arguments.data)
+    by_source = left_out_by_source(recent)
+    for match, title in (("exact", "whose config matches"), ("same-dimensions", "with a sibling's config")):
+        rows = [(startup, found) for startup, found in by_source if startup.row["config_match"] == match]
+        _report(f"Recent rows {title}, each source left out in turn", rows, arguments.rows)
+    fitted = asdict(fit(main_rows)) | {name: getattr(fit_recent(recent), name) for name in _RECENT_CONSTANTS}
+    print("Fitted to all:", {name: round(value, 3) for name, value in fitted.items()})
+    failures, startups = [*misses(results), *recent_misses(by_source)], [*startups, *recent]
     failures += [
         f"served, but refused: {refusal}" for s in startups if served(s) and (refusal := refusal_of(s))
     ]

@@ -16,8 +16,6 @@ from pathlib import Path
 
 import yaml
 
-from inferstack.plan.models.catalogue import ENTRIES
-
 RUNS = 5
 TARGET_SECONDS = {"1 deployment": 0.5, "200 deployments": 2.0}
 _FLOOR = "import yaml, pydantic\nclass A(pydantic.BaseModel): a: int"

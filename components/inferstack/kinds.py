@@ -36,7 +36,8 @@ _EVERYWHERE = (
     "replicas", "maxModelLen", "minConcurrency", "tensorParallelSize", "pipelineParallelSize",
     "expertParallel", "dtype", "quantization", "kvCacheDtype", "gpuMemoryUtilization", "maxNumBatchedTokens",
     "maxNumSeqs", "cpuKvCacheGiB", "mediaDomains", "extraArgs", "env", "startupTimeoutSeconds",
-    "drainSeconds", "hangTimeoutSeconds", "protect", "renamedFrom", "edge.target",
+    "drainSeconds", "hangTimeoutSeconds", "protect", "renamedFrom", "edge.target", "extraFiles",
+    "trustRemoteCode", "toolParser", "reasoningParser", "speculative",
 )  # fmt: skip
 _BEHIND_THE_EDGE = (
     "weight", "backup", "maxConnections", "edge.port", "edge.metricsPort", "edge.balance",

@@ -1,8 +1,11 @@
 """vLLM's launch description."""
 
 from inferstack.engines.launch import Launch, engine_env
+from inferstack.engines.weights import artifact_folder
 from inferstack.plan.values import DeploymentPlan
 from inferstack.plan.vllm.media import media_limits
+from inferstack.plan.vllm.parsers import parser_flags
+from inferstack.plan.vllm.speculation import speculative_flags
 from inferstack.spec.scalars import version_key
 
 
@@ -18,11 +21,17 @@ def vllm_launch(plan: DeploymentPlan, model_path: str) -> Launch:
     if ray:
         env["RAY_AUTH_MODE"] = "token"
         env["INFERSTACK_RAY_GPUS"] = str(topology.gpus_per_node or topology.tensor_parallel_size)
-    return Launch(("vllm", "serve", model_path, *engine_flags(plan)), env, needs_ray_token=ray)
+    draft = next((artifact_folder(plan, it, model_path) for it in plan.artifacts if it.role == "draft"), None)
+    speculation = speculative_flags(plan.spec, model_path, draft)
+    return Launch(
+        ("vllm", "serve", model_path, *engine_flags(plan), *speculation, *plan.spec.extra_args),
+        env,
+        needs_ray_token=ray,
+    )
 
 
 def engine_flags(plan: DeploymentPlan) -> tuple[str, ...]:
-    """The flags that are the same on every node and every target."""
+    """Those of our flags that are the same on every node and every target."""
     topology, spec = plan.topology, plan.spec
     backend = None
     if topology.launcher == "ray":
@@ -45,4 +54,6 @@ def engine_flags(plan: DeploymentPlan) -> tuple[str, ...]:
     flags = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
     if spec.expert_parallel:
         flags.append("--enable-expert-parallel")
-    return (*flags, *media_limits(plan)[0], *plan.defaults.flags, *spec.extra_args)
+    if spec.trust_remote_code:
+        flags.append("--trust-remote-code")
+    return (*flags, *parser_flags(plan.parsers), *media_limits(plan)[0], *plan.defaults.flags)

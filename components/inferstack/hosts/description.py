@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from inferstack.edge.values import HAPROXY_ENV
@@ -12,8 +12,10 @@ from inferstack.engines.launch import Launch
 from inferstack.engines.ollama import ollama_launch, ollama_recipe
 from inferstack.engines.vllm import stock_cuda_major_version, vllm_launch
 from inferstack.engines.weights import download_arguments, weights_folder
+from inferstack.hosts.agent.rank_inputs import CACHE_MARK
 from inferstack.hosts.network import gate_address, needs_gates
 from inferstack.hosts.placement import Rank, Replica, hosts_of
+from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.edge import Edge
 from inferstack.spec.hosts import Host, HostsTarget
@@ -68,7 +70,7 @@ def gate_bind(in_stack: StackHosts, leader: Rank) -> str:
 def describe_engine(
     in_stack: StackHosts, plan: DeploymentPlan, replicas: Sequence[Replica], host: Host
 ) -> Description:
-    started = ollama_launch(plan) if plan.spec.engine == "ollama" else vllm_launch(plan, plan.model.location)
+    started = ollama_launch(plan) if plan.spec.engine == "ollama" else _vllm_launch(plan)
     ray_tls = started.needs_ray_token and in_stack.target.ray_tls
     here = [
         (number, position, replica)
@@ -85,7 +87,7 @@ def describe_engine(
         "gpuPool": _gpu_pool(in_stack.target, plan, host),
         "address": host.rank_address if plan.topology.nodes > 1 else "127.0.0.1",
         "install": _install(in_stack.target, plan, host),
-        "model": _model(in_stack, plan, started),
+        "model": _model(in_stack, plan),
         "argv": list(started.argv),
         "env": {**started.env, **({"RAY_USE_TLS": "1"} if ray_tls else {})},
         "fileEnv": {**(RAY_FILES if started.needs_ray_token else {}), **(RAY_TLS_FILES if ray_tls else {})},
@@ -123,6 +125,14 @@ def describe_all(
 
 def as_text(description: Description) -> str:
     return json.dumps(description, sort_keys=True, separators=(",", ":"))
+
+
+def _vllm_launch(plan: DeploymentPlan) -> Launch:
+    """The cache's path is the host's to fill in: as the model's argument, and for `CACHE_MARK` elsewhere."""
+    folder = weights_folder(plan.model, CACHE_MARK) if plan.fetched else plan.model.location
+    started = vllm_launch(plan, folder)
+    argv = (*started.argv[:_MODEL_ARGUMENT], plan.model.location, *started.argv[_MODEL_ARGUMENT + 1 :])
+    return replace(started, argv=argv)
 
 
 def _unit(in_stack: StackHosts, host: Host, role: str, unit: str) -> Description:
@@ -195,20 +205,19 @@ def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Descripti
     }
 
 
-def _model(in_stack: StackHosts, plan: DeploymentPlan, started: Launch) -> Description:
+def _model(in_stack: StackHosts, plan: DeploymentPlan) -> Description:
     model = plan.model
     described: Description = {"kind": model.kind, "location": model.location, "bytes": model.checkpoint_bytes}
     described["cache"] = in_stack.target.model_directory
     if model.kind == "hub":
-        # The cache's path is the host's to fill in.
-        location, revision, _, *options = download_arguments(
-            model, "", f"{in_stack.folder}/{plan.identity}", started.argv
-        )
+        location, revision, _, *options = download_arguments(plan, "", f"{in_stack.folder}/{plan.identity}")
         described |= {
             "folder": weights_folder(model, "").lstrip("/"),
             "download": [location, revision, *options],
             "hubEndpoint": in_stack.target.hub_endpoint,
         }
+        if beside := [weights_folder(it.source, "").lstrip("/") for it in plan.fetched[1:]]:
+            described |= {"beside": beside, "bytes": download_bytes([plan])}
     if plan.spec.engine == "ollama":
         return {**described, "ollama": ollama_recipe(plan)}
     return {**described, "argument": _MODEL_ARGUMENT}

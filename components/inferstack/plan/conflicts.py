@@ -1,10 +1,10 @@
-"""Reads `extraArgs` and `env` as the engine will, and refuses what would contradict the plan."""
+"""Refuses what in `extraArgs` and `env` would contradict the plan, or is no argument or variable at all."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from inferstack.errors import Problem
+from inferstack.plan.flags import is_flag, read_flags
 from inferstack.spec.deployment import Deployment
 
 _SET_FOR_YOU = "Remove it: inferstack sets it on each node."
@@ -24,7 +24,6 @@ _REFUSED_FLAGS = {
     "--no-enable-expert-parallel": _use("expertParallel"),
     "--max-model-len": _use("maxModelLen"),
     "--gpu-memory-utilization": _use("gpuMemoryUtilization"),
-    "--device-memory-utilization": _use("gpuMemoryUtilization"),
     "--dtype": _use("dtype"),
     "--quantization": _use("quantization"),
     "--kv-cache-dtype": _use("kvCacheDtype"),
@@ -41,50 +40,6 @@ _REFUSED_FLAGS = {
     **dict.fromkeys(("--nnodes", "--node-rank", "--master-addr", "--master-port"), _SET_FOR_YOU),
     **dict.fromkeys(("--data-parallel-size", "--prefill-context-parallel-size"), _MORE_GPUS),
 }
-# Flags whose values we read.
-_READ_FLAGS = (
-    "--allowed-media-domains",
-    "--block-size",
-    "--compilation-config",
-    "--cpu-offload-gb",
-    "--decode-context-parallel-size",
-    "--disable-hybrid-kv-cache-manager",
-    "--disable-sliding-window",
-    "--enable-chunked-prefill",
-    "--enable-lora",
-    "--enforce-eager",
-    "--hf-overrides",
-    "--kv-cache-memory-bytes",
-    "--language-model-only",
-    "--limit-mm-per-prompt",
-    "--load-format",
-    "--max-cudagraph-capture-size",
-    "--max-num-batched-tokens",
-    "--max-num-seqs",
-    "--no-async-scheduling",
-    "--no-enable-chunked-prefill",
-    "--no-enable-extensible-kv-cache",
-    "--no-enforce-eager",
-    "--num-gpu-blocks-override",
-    "--optimization-level",
-    "--performance-mode",
-    "--rope-scaling",
-    "--skip-mm-profiling",
-    "--spec-model",
-    "--speculative-config",
-)
-_SHORT_FLAGS = {
-    "-tp": "--tensor-parallel-size",
-    "-pp": "--pipeline-parallel-size",
-    "-ep": "--enable-expert-parallel",
-    "-pcp": "--prefill-context-parallel-size",
-    "-dcp": "--decode-context-parallel-size",
-    "-cc": "--compilation-config",
-    "-sc": "--speculative-config",
-}
-# These may have their value joined on, as in -qfp8.
-_LETTER_FLAGS = {"q": "--quantization", "n": "--nnodes", "r": "--node-rank", "O": "--optimization-level"}
-
 _REFUSED_VARIABLES = {
     r"INFERSTACK_.*": "Remove it: names that start with INFERSTACK_ are reserved.",
     r"(CUDA|NVIDIA|HIP|ROCR)_VISIBLE_DEVICES": "Remove it: the plan decides which GPUs a replica gets.",
@@ -97,55 +52,16 @@ _REFUSED_VARIABLES = {
 }
 
 
-class Flag(NamedTuple):
-    name: str
-    """The full long form, however it was written."""
-    value: str
-    position: int
-
-
-def read_flags(arguments: Sequence[str]) -> list[Flag]:
-    """`--a.b c`, vLLM's way to write JSON, gives the flag `--a` the value `b=c`."""
-    flags = []
-    for index, word in enumerate(arguments):
-        if not _is_flag(word):
-            continue
-        written, equals, value = word.partition("=")
-        if word[1] in _LETTER_FLAGS and not equals and word[2:3] not in ("", "."):
-            written, equals, value = word[:2], "=", word[2:]
-        following = arguments[index + 1 : index + 2]
-        if not equals and following and not _is_flag(following[0]):
-            value = following[0]
-        name, dot, field = written.partition(".")
-        flags.append(Flag(_full_name(name), f"{field}={value}" if dot else value, index))
-    return flags
-
-
 def conflicts(spec: Deployment, on_gpu: bool, path: str) -> Iterator[Problem]:
     yield from _malformed(spec.extra_args, f"{path}.extraArgs")
     for flag in read_flags(spec.extra_args):
-        if fix := _REFUSED_FLAGS.get(flag.name):
+        name = "--data-parallel-size" if flag.name.startswith(("-dp", "--data-p")) else flag.name
+        if fix := _REFUSED_FLAGS.get(name):
             # The value is not shown: it may be a key.
             written = re.split(r"[=\s]", spec.extra_args[flag.position])[0][:60]
-            named = flag.name if written == flag.name else f"{written}, which is {flag.name},"
+            named = name if written == name else f"{written}, which is {name},"
             yield Problem(f"{path}.extraArgs", f"{named} would contradict the plan.", fix)
     yield from _variable_conflicts(spec.env, on_gpu, f"{path}.env")
-
-
-def _is_flag(word: str) -> bool:
-    return bool(re.match(r"--?[A-Za-z]", word))
-
-
-def _full_name(written: str) -> str:
-    name = written.split()[0].replace("_", "-")
-    if name.startswith(("-dp", "--data-p")):
-        return "--data-parallel-size"
-    if not name.startswith("--"):
-        starts = [full for short, full in _SHORT_FLAGS.items() if short.startswith(name)]
-        return _LETTER_FLAGS.get(name[1]) or (starts[0] if starts else name)
-    # argparse takes any unambiguous prefix. An ambiguous one fails anyway, so it may count as refused.
-    known = [*_REFUSED_FLAGS, *_READ_FLAGS]
-    return name if name in known else next((flag for flag in known if flag.startswith(name)), name)
 
 
 def _malformed(arguments: Sequence[str], path: str) -> Iterator[Problem]:
@@ -156,7 +72,7 @@ def _malformed(arguments: Sequence[str], path: str) -> Iterator[Problem]:
             yield Problem(where, "holds a flag and more in one item, which vLLM reads as one word.", fix)
         elif re.match("-?[\u2010-\u2015\u2212]", word):
             yield Problem(where, "starts with a typographic dash.", "Type two plain hyphens.")
-        elif word == "--" or (index == 0 and not _is_flag(word)):
+        elif word == "--" or (index == 0 and not is_flag(word)):
             yield Problem(
                 where, "is not a flag, and follows none.", "Start it with --, as in --enforce-eager."
             )

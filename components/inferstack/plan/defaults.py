@@ -6,7 +6,7 @@ from inferstack import versions
 from inferstack.plan.engine import EngineBuild
 from inferstack.plan.models.tensors import round_up
 from inferstack.plan.request import Sizing
-from inferstack.plan.values import Defaults, ModelSource
+from inferstack.plan.values import Defaults
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import GPU_PRODUCT, Gpu
 from inferstack.spec.scalars import GIB
@@ -18,14 +18,14 @@ _QUIET_ABOUT_PROMPTS = (0, 10, 1)
 """Before this, vLLM logs every prompt unless told not to."""
 
 
-def startup_seconds(model: ModelSource) -> int:
+def startup_seconds(weights_bytes: int) -> int:
     """It is rounded up, so that a slightly better estimate of the size changes no pod."""
-    loading = (model.checkpoint_bytes or 0) // _SLOW_READ_BYTES_PER_SECOND
+    loading = weights_bytes // _SLOW_READ_BYTES_PER_SECOND
     return _STARTUP_FLOOR_SECONDS + round_up(loading, _STARTUP_STEP_SECONDS)
 
 
 def choose_defaults(
-    spec: Deployment, gpu: Gpu | None, engine: EngineBuild, model: ModelSource, sizing: Sizing, startup: int
+    spec: Deployment, gpu: Gpu | None, engine: EngineBuild, weights_bytes: int, sizing: Sizing, startup: int
 ) -> Defaults:
     vllm, gpus = spec.engine == "vllm", sizing.topology.gpus_per_node
     env = _vllm_env(spec, gpu, startup) if vllm else _ollama_env(spec, sizing, startup)
@@ -34,11 +34,12 @@ def choose_defaults(
         cpus, memory_gib = 2 + gpus, 4 + 6 * gpus
     else:
         cpus = sizing.topology.tensor_parallel_size
-        weights_gib = (model.checkpoint_bytes or 0) / GIB / sizing.topology.nodes
+        weights_gib = weights_bytes / GIB / sizing.topology.nodes
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
+    quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
     return Defaults(
         env=tuple(f"{name}={value}" for name, value in env.items()),
-        flags=("--disable-log-requests",) if vllm and engine.key < _QUIET_ABOUT_PROMPTS else (),
+        flags=(*quiet, *sizing.flags),
         node_labels={GPU_PRODUCT: tuple(sorted(gpu.products))} if gpu and gpu.products else {},
         cpus=cpus,
         memory_gib=memory_gib,

@@ -7,12 +7,14 @@ from typing import Any
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kinds import KINDS
 from inferstack.plan import ollama
+from inferstack.plan.artifacts import find_artifacts
 from inferstack.plan.defaults import choose_defaults, startup_seconds
 from inferstack.plan.engine import EngineBuild, choose_engine
 from inferstack.plan.lock.settings import (
     DERIVED_FIELDS,
     Bearing,
     given_settings,
+    held_parsers,
     held_values,
     is_edited,
     is_same_model,
@@ -28,9 +30,11 @@ from inferstack.plan.supported import unsupported_deployment_keys
 from inferstack.plan.values import DeploymentPlan
 from inferstack.plan.vllm import planner as vllm
 from inferstack.plan.vllm.media import media_problems
+from inferstack.plan.vllm.parsers import choose_parsers, parser_notes
 from inferstack.plan.vllm.support import respelled
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu, resolve_gpu
+from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.stack import AnyTarget
 
 _ENGINES = {
@@ -80,8 +84,11 @@ def engine_build(
     """The locked one, until a setting that chose it is edited."""
     given = given_settings(name, spec, resolved.target, resolved.gpu)
     if locked and not is_edited(locked, given, Bearing.BUILD):
-        return EngineBuild(locked.engine_version, locked.image)
-    return choose_engine(spec, resolved.gpu)
+        build = EngineBuild(locked.engine_version, locked.image)
+    else:
+        build = choose_engine(spec, resolved.gpu)
+    python = resolved.target.python if isinstance(resolved.target, HostsTarget) else None
+    return replace(build, own_python=bool(python and (python.environment or python.wheel_url)))
 
 
 def plan_on_target(
@@ -96,13 +103,13 @@ def plan_on_target(
     engine = engine_build(name, spec, resolved, locked)
     problems = list(_setting_problems(spec, resolved, engine, path))
     try:
-        model = finder.find(spec, path)
-        request = Request(path, spec, model, resolved.gpu, resolved.pool, engine, None, seeks_fixes)
+        model, draft = find_artifacts(finder, spec, path)
+        request = Request(path, spec, model, resolved.gpu, resolved.pool, engine, None, seeks_fixes, draft)
         plan = _plan_locked(name, resolved, request, locked) if locked else _plan(name, resolved, request, {})
     except Refusal as refusal:
         raise Refusal(*problems, *refusal.problems) from None
     refuse_if_any(problems)
-    return plan
+    return replace(plan, notes=(*plan.notes, *parser_notes(plan, engine.release)))
 
 
 def _setting_problems(
@@ -125,17 +132,18 @@ def _plan_locked(
     """The plan with all that the lock holds, unless an edit restarts the replicas anyway."""
     model = request.model
     given = given_settings(name, request.spec, resolved.target, resolved.gpu, model.config_digest)
-    same_model = is_same_model(locked, weights_name(request.spec, model.source))
+    same_model = is_same_model(locked, weights_name(request.spec.model, model.source))
     keeps_layout = same_model and not is_edited(locked, given, Bearing.LAYOUT)
     request = replace(request, locked=locked if keeps_layout else None)
     warnings = () if keeps_layout else (_PLANNED_AFRESH,)
 
-    held = held_values(locked, given, Bearing.LAYOUT | Bearing.REPLICA)
+    held = held_values(locked, given, ~Bearing(0))
     if model.config_digest != locked.given.get("modelConfig"):
         held.pop("max_model_len", None)
         same_model &= model.source.checkpoint_bytes == locked.weights_bytes
     try:
-        plan = replace(_plan(name, resolved, request, held, warnings), defaults=locked.defaults)
+        plan = _plan(name, resolved, request, held, warnings)
+        plan = replace(plan, defaults=locked.defaults, parsers=held_parsers(locked, given, plan.parsers))
         if same_model and not restarts(locked, lock_entry(plan)):
             return plan
     except Refusal:
@@ -156,8 +164,11 @@ def _plan(
     """`held` gives values to keys that the deployment leaves out, by their Python names."""
     _, _, size = _ENGINES[request.spec.engine]
     model, engine, filled = request.model, request.engine, _with_values(request.spec, held)
-    sizing = size(replace(request, spec=filled))
-    startup = filled.startup_timeout_seconds or startup_seconds(model.source)
+    sizing = size(replace(request, spec=filled, held=frozenset(held)))
+    filled = _with_values(filled, sizing.chosen)
+    models = [model, *filter(None, [request.draft])]
+    weights_bytes = sum(it.source.checkpoint_bytes or 0 for it in models)
+    startup = filled.startup_timeout_seconds or startup_seconds(weights_bytes)
     return DeploymentPlan(
         name=name,
         spec=_with_values(filled, {field: getattr(request.spec, field) for field in DERIVED_FIELDS}),
@@ -172,10 +183,12 @@ def _plan(
         engine_version=engine.version,
         image=engine.image,
         startup_timeout_seconds=startup,
-        defaults=choose_defaults(filled, resolved.gpu, engine, model.source, sizing, startup),
+        defaults=choose_defaults(filled, resolved.gpu, engine, weights_bytes, sizing, startup),
+        parsers=choose_parsers(filled, engine.release, model.source),
+        draft=request.draft.source if request.draft else None,
         config_digest=model.config_digest,
         may_take_media=model.may_take_media,
-        warnings=(*model.warnings, *sizing.warnings, *warnings),
+        warnings=(*(text for it in models for text in it.warnings), *sizing.warnings, *warnings),
         notes=(*model.notes, *sizing.notes),
         rejected=sizing.rejected,
     )

@@ -12,7 +12,7 @@ _HEADROOM_PERCENT = 110
 
 def download_bytes(plans: Iterable[DeploymentPlan], unknown_bytes: int = 0) -> int:
     """One copy of each revision that `plans` download."""
-    models = {plan.model for plan in plans if plan.model.kind == "hub"}
+    models = {artifact.source for plan in plans for artifact in plan.fetched}
     return sum(model.checkpoint_bytes or unknown_bytes for model in models)
 
 
@@ -26,8 +26,11 @@ def gated_problems(plans: Iterable[DeploymentPlan], other_way: str = "") -> list
     fix = f"Accept its licence on the Hub. Then {', or '.join(filter(None, ways))}."
     return [
         Problem(
-            f"{plan.path}.model", f"{plan.model.location} is gated, and there is no Hugging Face token.", fix
+            f"{plan.path}.{it.key}",
+            f"{it.source.location} is gated, and there is no Hugging Face token.",
+            fix,
         )
         for plan in plans
-        if plan.model.gated
+        for it in plan.fetched
+        if it.source.gated
     ]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from inferstack import versions
 from inferstack.errors import Problem
-from inferstack.plan.conflicts import read_flags
+from inferstack.plan.flags import read_flags
 from inferstack.plan.values import Launcher
 from inferstack.plan.vllm import releases
+from inferstack.plan.vllm.tables import VllmRelease
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
 from inferstack.spec.scalars import version_key
@@ -27,6 +28,14 @@ class EngineBuild:
 
     version: str
     image: str
+    own_python: bool = False
+    """Whether a host runs it from the user's environment or wheel."""
+
+    @property
+    def release(self) -> VllmRelease:
+        """Another image or build may have patches and plugins, so the tables are not sure of it."""
+        tag = rf"(^|/)vllm/vllm-openai(-cpu|-rocm)?:v{re.escape(self.version)}(-(cu\d+|x86_64|aarch64))*(@|$)"
+        return VllmRelease(self.version, stock=not self.own_python and bool(re.search(tag, self.image)))
 
     @property
     def key(self) -> tuple[int, ...]:
@@ -71,8 +80,8 @@ def vllm_warnings(spec: Deployment, engine: EngineBuild) -> Iterator[str]:
     for flag in read_flags(spec.extra_args) if "HF_HUB_OFFLINE" not in spec.env else ():
         if flag.name in _NAMES_A_MODEL and (found := _HUB_ID.search(flag.value)):
             yield (
-                f"extraArgs: {found[1]} looks like a Hub id, and only `model` is downloaded. "
-                'Give a path, or set HF_HUB_OFFLINE: "0" in env to fetch it at every start.'
+                f"extraArgs: {found[1]} looks like a Hub id, and only `model` and `speculative.model` are "
+                'downloaded. Give a path, or set HF_HUB_OFFLINE: "0" in env to fetch it at every start.'
             )
     if engine.key < releases.V1_ENGINE:
         yield f"engineVersion: vLLM before {releases.text(releases.V1_ENGINE)} is only roughly modelled."

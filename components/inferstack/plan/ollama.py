@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from inferstack import versions
-from inferstack.errors import Problem, Refusal
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.conflicts import conflicts
 from inferstack.plan.dtypes import dtype_name
 from inferstack.plan.engine import EngineBuild
 from inferstack.plan.models.facts import ModelFacts
-from inferstack.plan.models.ollama_tags import BITS_PER_WEIGHT
+from inferstack.plan.models.layers import StateCache
+from inferstack.plan.models.ollama_tags import BITS_PER_WEIGHT, CONVERTED, CONVERTER_READ_AT, tag_of
 from inferstack.plan.models.tensors import parameter_count
 from inferstack.plan.remedies import alternatives, changed, describe, longest_length, stack_key
 from inferstack.plan.request import Request, Sizing
@@ -31,6 +32,11 @@ _VLLM_ONLY = (
     "max_num_seqs",
     "cpu_kv_cache_gib",
     "extra_args",
+    "extra_files",
+    "trust_remote_code",
+    "tool_parser",
+    "reasoning_parser",
+    "speculative",
 )
 _CREATABLE = ("q4_K_M", "q4_K_S", "q8_0")
 _DTYPES = ("auto", "float16", "half", "bfloat16", "float32")
@@ -46,7 +52,8 @@ def respelled(spec: Deployment) -> Deployment:
 
 def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path: str) -> Iterator[Problem]:
     for field in _VLLM_ONLY:
-        if field in spec.model_fields_set and getattr(spec, field) != Deployment.model_fields[field].default:
+        usual = Deployment.model_fields[field].get_default(call_default_factory=True)
+        if field in spec.model_fields_set and getattr(spec, field) != usual:
             yield Problem(
                 f"{path}.{stack_key(field)}", "is for vLLM, and the engine is Ollama.", "Remove it."
             )
@@ -76,11 +83,11 @@ def size(request: Request) -> Sizing:
         message = f"Ollama {request.engine.version} cannot be relied on to import {spec.model}."
         fix = f"Use {versions.OLLAMA}, or name one of Ollama's own tags as the model."
         raise Refusal(Problem(f"{path}.engineVersion", message, fix))
-    if not facts:
+    refuse_if_any(_import_problems(request))
+    if not facts or facts.unknown_cache or not facts.caches:
+        reason = request.model.unsized_because or (facts and facts.unknown_cache) or "it is an encoder"
         length = spec.max_model_len or UNSIZED_CONTEXT
-        warning = (
-            f"model: cannot be sized: {request.model.unsized_because}. It gets a context of {length} tokens"
-        )
+        warning = f"model: cannot be sized: {reason}. It gets a context of {length} tokens"
         cards = request.pool.gpus_per_node
         return Sizing(
             _topology(spec, cards), None, length, (warning + (" and a whole node." if gpu else "."),)
@@ -98,6 +105,21 @@ def size(request: Request) -> Sizing:
         if not cards:
             raise Refusal(_falls_back(request, facts, length))
     return Sizing(_topology(spec, cards), _memory(request, facts, spec, length, cards or 1), length)
+
+
+def _import_problems(request: Request) -> Iterator[Problem]:
+    """Ollama would say so only after the download."""
+    source, name = request.model.source, request.model.architecture
+    if source.kind == "ollama":
+        return
+    where = f"{request.path}.model"
+    if source.kind == "hub" and source.location.lower().endswith("gguf"):
+        message = f"{source.location} holds GGUF files, and a Hub model is imported from safetensors."
+        yield Problem(where, message, f"Write hf.co/{source.location}, and Ollama pulls it itself.")
+    elif name and not CONVERTED.fullmatch(name) and request.engine.key[:2] <= CONVERTER_READ_AT:
+        tag = tag_of(source.location)
+        fix = f"Set model {tag}." if tag else "Name one of Ollama's own tags, or set engine vllm."
+        yield Problem(where, f"Ollama {request.engine.version} cannot import a {name}.", fix)
 
 
 def mismatched_contexts(plans: Iterable[DeploymentPlan]) -> Iterator[Problem]:
@@ -124,12 +146,12 @@ def _memory(request: Request, facts: ModelFacts, spec: Deployment, length: int, 
     source, slots = request.model.source, spec.min_concurrency
     bits = BITS_PER_WEIGHT.get((spec.quantization or "").lower(), 32 if spec.dtype == "float32" else 16)
     weights = source.checkpoint_bytes if source.kind == "ollama" and not spec.quantization else None
-    window = min(facts.window.tokens + _BATCH_TOKENS, length) if facts.window else length
-    cached = slots * sum(window if facts.is_windowed(layer) else length for layer in range(facts.layers))
-    values = (
-        facts.latent.kv_rank + facts.latent.rope_size
-        if facts.latent
-        else 2 * facts.kv_heads * facts.head_size
+    caches = [cache for layer in facts.layers for cache in layer.caches]
+    states = sum(cache.state.size for cache in caches if isinstance(cache, StateCache))
+    values = sum(
+        cache.values.size * (min(cache.window + _BATCH_TOKENS, length) if cache.window else length)
+        for cache in caches
+        if not isinstance(cache, StateCache)
     )
     flash = spec.env.get("OLLAMA_FLASH_ATTENTION", "").lower() in ("1", "true")
     value_bytes = _CACHE_BYTES.get(spec.env.get("OLLAMA_KV_CACHE_TYPE", ""), 2) if flash else 2
@@ -139,7 +161,7 @@ def _memory(request: Request, facts: ModelFacts, spec: Deployment, length: int, 
     return Memory(
         weights_gib=(weights or parameter_count(facts) * bits / 8) / cards / GIB,
         overhead_gib=scratch / GIB + (_RESERVED_GIB if request.gpu else 0),
-        kv_cache_gib=cached * values * value_bytes / cards / GIB,
+        kv_cache_gib=slots * (values * value_bytes + 4 * states) / cards / GIB,
         kv_cache_tokens=length * slots,
         max_concurrency=slots,
     )

@@ -13,7 +13,8 @@ _LENGTH_STEP = 256
 
 def changed(spec: Deployment, change: Change) -> Deployment:
     fields = Deployment.model_fields
-    return spec.model_copy(update={k: fields[k].default if v is None else v for k, v in change.items()})
+    usual = {key: fields[key].get_default(call_default_factory=True) for key in change}
+    return spec.model_copy(update={key: usual[key] if it is None else it for key, it in change.items()})
 
 
 def stack_key(field: str) -> str:

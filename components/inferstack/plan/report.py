@@ -39,6 +39,8 @@ def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
         "revision": plan.model.revision,
         "engineVersion": plan.engine_version,
         "image": plan.image or None,
+        "toolParser": plan.parsers.tools,
+        "reasoningParser": plan.parsers.reasoning,
         "hourlyCost": _hourly_cost(plan),
     }
 
@@ -50,10 +52,12 @@ def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
     cost = _hourly_cost(plan)
     rows = {
         "Engine": [f"{_ENGINE_NAMES[plan.spec.engine]} {plan.engine_version} on {_place(plan)}"],
+        "Parsers": _parsers(plan),
+        "Draft": [plan.draft.location] if plan.draft else [],
         "Layout": [_layout(plan)],
         "Replicas": [_replicas(plan)],
         "Memory": list(_memory(plan, plan.memory)) if plan.memory else [],
-        "Capacity": [_capacity(plan, plan.memory)] if plan.memory else [],
+        "Capacity": [_capacity(plan, plan.memory)] if plan.memory and plan.memory.kv_cache_tokens else [],
         "Cost": [_cost(cost)] if cost is not None else [],
         "Smaller": list(plan.rejected),
         "Note": list(plan.notes),
@@ -66,6 +70,11 @@ def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
 
 def _place(plan: DeploymentPlan) -> str:
     return f"{plan.target_name} ({plan.target.kind})"
+
+
+def _parsers(plan: DeploymentPlan) -> list[str]:
+    parsers = {"tool calls": plan.parsers.tools, "reasoning": plan.parsers.reasoning}
+    return [*filter(None, [", ".join(f"{name} for {what}" for what, name in parsers.items() if name)])]
 
 
 def _layout(plan: DeploymentPlan) -> str:

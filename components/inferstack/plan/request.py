@@ -1,10 +1,12 @@
 """What an engine's planner is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from inferstack.plan.engine import EngineBuild
 from inferstack.plan.lock.values import LockedDeployment
-from inferstack.plan.models.finder import Model
+from inferstack.plan.models.model import Model
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.values import Memory, Topology
 from inferstack.spec.deployment import Deployment
@@ -23,6 +25,9 @@ class Request:
     """The layout to keep, where the lock file has one for these very settings."""
     seeks_fixes: bool = True
     """Whether a refusal searches for what works, which takes many trials."""
+    draft: Model | None = None
+    held: frozenset[str] = frozenset()
+    """The keys, by their Python names, that the lock file gives a value."""
 
 
 @dataclass(frozen=True)
@@ -33,3 +38,7 @@ class Sizing:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     rejected: tuple[str, ...] = ()
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+    """Values for keys that were left out, and whose default would have failed. By their Python names."""
+    flags: tuple[str, ...] = ()
+    """The same for flags that have no key."""

@@ -1,7 +1,7 @@
 """What the planner decides."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
@@ -28,6 +28,26 @@ class ModelSource:
     """A commit where one is known, else the branch or tag that the user gave."""
     gated: bool = False
     checkpoint_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A set of weights that a replica loads: where it comes from, and so how it gets there."""
+
+    role: Literal["model", "draft"]
+    source: ModelSource
+    extra_files: tuple[str, ...] = ()
+    """Patterns of files to fetch beside the usual ones."""
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether we download it into the target's cache. Anything else is the user's to put in place."""
+        return self.source.kind == "hub"
+
+    @property
+    def key(self) -> str:
+        """The setting that names it."""
+        return "model" if self.role == "model" else "speculative.model"
 
 
 @dataclass(frozen=True)
@@ -100,6 +120,15 @@ class Defaults(Spec):
         return dict(variable.split("=", 1) for variable in self.env)
 
 
+class Parsers(Spec):
+    """What vLLM is told to read a model's text with. A lock holds it, so `auto` keeps its meaning."""
+
+    tools: str | None = None
+    reasoning: str | None = None
+    tokenizer_mode: str | None = None
+    """Where the model's tool calls need one."""
+
+
 def most_replicas(spec: Deployment) -> int:
     return spec.autoscaling.max_replicas if spec.autoscaling else spec.replicas
 
@@ -114,13 +143,16 @@ class DeploymentPlan:
     model: ModelSource
     topology: Topology
     memory: Memory | None
-    """None for a model that the planner cannot size."""
+    """None where the planner cannot size the cache."""
     max_model_len: int | None
     """None leaves it to the engine."""
     engine_version: str
     image: str
     startup_timeout_seconds: int
     defaults: Defaults
+    parsers: Parsers = field(default_factory=Parsers)
+    draft: ModelSource | None = None
+    """The model that proposes tokens, where `speculative` names one."""
     config_digest: str | None = None
     """Of the user's own `config.json`, where it is planned from one."""
     may_take_media: bool = False
@@ -143,6 +175,16 @@ class DeploymentPlan:
     @property
     def path(self) -> str:
         return f"deployments.{self.name}"
+
+    @property
+    def artifacts(self) -> tuple[Artifact, ...]:
+        """The model first. Another is fetched only if the model is, and then into the same cache."""
+        drafts = [Artifact("draft", self.draft)] if self.draft else []
+        return (Artifact("model", self.model, self.spec.extra_files), *drafts)
+
+    @property
+    def fetched(self) -> tuple[Artifact, ...]:
+        return tuple(artifact for artifact in self.artifacts if artifact.is_fetched)
 
     @property
     def identity(self) -> str:

@@ -10,6 +10,7 @@ from inferstack.engines.weights import download_arguments, download_script, weig
 from inferstack.kubernetes.manifests.cache import download_settings
 from inferstack.kubernetes.manifests.sizing import pod_size
 from inferstack.kubernetes.manifests.variables import literal
+from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
 from inferstack.runai.values import Json
 from inferstack.spec.runai import RunaiTarget
@@ -27,7 +28,7 @@ def download_name(plan: DeploymentPlan) -> str:
 
 
 def download_seconds(plan: DeploymentPlan) -> int:
-    fetching = (plan.model.checkpoint_bytes or 0) // _SLOW_DOWNLOAD_BYTES_PER_SECOND
+    fetching = download_bytes([plan]) // _SLOW_DOWNLOAD_BYTES_PER_SECOND
     return plan.target_as(RunaiTarget).download_timeout_seconds or 3600 + -(-fetching // 3600) * 3600
 
 
@@ -81,7 +82,7 @@ def download_spec(plan: DeploymentPlan, stack: str) -> Json:
     cache = target.data_source.path
     # Projects may share a data source, and within one the name is this deployment's alone.
     holder = f"{stack}/{plan.identity}@{target.project or ''}"
-    arguments = download_arguments(plan.model, cache, holder, plan.spec.extra_args)
+    arguments = download_arguments(plan, cache, holder)
     pod = _pod(plan, download_script(), arguments, download_settings(plan))
     return {
         **pod,

@@ -1,7 +1,7 @@
 """One model to serve."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -28,7 +28,21 @@ def _media_domain(value: str) -> str:
     return name
 
 
+def _parser_name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,79}", value.strip(), re.ASCII) or value.lower() in ("true", "false"):
+        raise ValueError("is not a parser's name.\nWrite auto, none, or one of vLLM's names.")
+    return value.strip().lower() if value.strip().lower() in ("auto", "none") else value.strip()
+
+
+def _file_pattern(value: str) -> str:
+    if not re.fullmatch(r"[\w*][\w.*?/@+-]{0,199}", value, re.ASCII) or ".." in value:
+        raise ValueError("is not a path within a repository.\nWrite it as speech_tokenizer/*.")
+    return value + "*" if value.endswith("/") else value
+
+
 MediaDomain = Annotated[Text, AfterValidator(_media_domain)]
+ParserName = Annotated[Text, AfterValidator(_parser_name)]
+FilePattern = Annotated[Text, AfterValidator(_file_pattern)]
 
 
 class Resources(Spec):
@@ -55,6 +69,10 @@ class Deployment(Spec):
     """A Hub commit, tag or branch. Without it: the lock file's commit, else the newest."""
     model_config_file: Text | None = Field(default=None, alias="modelConfig")
     """A `config.json` to plan from, relative to the stack file. With it, planning never asks the Hub."""
+    extra_files: Annotated[tuple[FilePattern, ...], ONE_OR_MORE] = ()
+    """More files of a Hub model to download, as patterns such as `speech_tokenizer/*`."""
+    trust_remote_code: bool = False
+    """Let vLLM run the Python code in the model's repository. It is never turned on for you."""
     target: Name | None = None
     """Optional when there is one target."""
     engine: Literal["vllm", "ollama"] = "vllm"
@@ -99,6 +117,12 @@ class Deployment(Spec):
     """As in vLLM."""
     cpu_kv_cache_gib: Positive = 1
     """KV cache for each vLLM process where `gpu` is `none`."""
+    tool_parser: ParserName = "auto"
+    """What reads its tool calls: a vLLM parser's name, `none`, or `auto` for the model's known one."""
+    reasoning_parser: ParserName = "none"
+    """What moves its reasoning into a field of its own: `none`, `auto`, or a vLLM parser's name."""
+    speculative: dict[str, Any] = Field(default_factory=dict)
+    """vLLM's speculative config, with its keys. A draft `model` is fetched, locked and sized."""
     media_domains: Annotated[tuple[MediaDomain, ...], ONE_OR_MORE] = ()
     """Hosts from which vLLM may fetch a request's images, audio and video, or `*`. Without it: none."""
     extra_args: tuple[Text, ...] = ()

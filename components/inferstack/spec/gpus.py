@@ -22,6 +22,8 @@ class Gpu:
     """Values of the node label `GPU_PRODUCT`."""
     nominal_gb: tuple[int, ...] = ()
     """Sizes that it is sold as, which people add to its name."""
+    shares_host_memory: bool = False
+    """Whether the host's programs take their memory from the same total."""
 
     @property
     def nvidia(self) -> bool:
@@ -57,17 +59,35 @@ GPUS = (
     _nvidia("H20", 96, 95.00, 9.0, "NVIDIA-H20"),
     _nvidia("H20-3e", 141, 139.72, 9.0, "NVIDIA-H20-3e"),
     _nvidia("H200", 141, 139.72, 9.0, "NVIDIA-H200", "NVIDIA-H200-NVL"),
+    Gpu("GH200", 94.50, 9.0, products=("NVIDIA-GH200-480GB", "NVIDIA-GH200-120GB"), nominal_gb=(96,)),
+    Gpu("GH200-144GB", 142.50, 9.0, products=("NVIDIA-GH200-144G-HBM3e",)),
     Gpu("B200", 178.35, 10.0, products=("NVIDIA-B200",), nominal_gb=(180, 192)),
     _nvidia("GB200", 186, 184.31, 10.0, "NVIDIA-GB200"),
+    _nvidia("B300", 288, 267.69, 10.3, "NVIDIA-B300-SXM6-AC"),
+    _nvidia("GB300", 288, 276.50, 10.3, "NVIDIA-GB300"),
+    Gpu("GB300-WS", 249.70, 10.3),  # the DGX Station's, whose node label may be the rack's
+    Gpu("GB10", 121.63, 12.1, products=("NVIDIA-GB10",), nominal_gb=(128,), shares_host_memory=True),
     _nvidia("RTX-3090", 24, 23.58, 8.6, "NVIDIA-GeForce-RTX-3090"),
     _nvidia("RTX-4090", 24, 23.64, 8.9, "NVIDIA-GeForce-RTX-4090"),
     _nvidia("RTX-5090", 32, 31.36, 12.0, "NVIDIA-GeForce-RTX-5090"),
     _nvidia("RTX-A6000", 48, 44.55, 8.6, "NVIDIA-RTX-A6000"),  # with ECC on
+    _nvidia(
+        "RTX-PRO-6000",
+        96,
+        94.97,
+        12.0,
+        *(
+            f"NVIDIA-RTX-PRO-6000-Blackwell-{it}-Edition"
+            for it in ("Server", "Workstation", "Max-Q-Workstation")
+        ),
+    ),
     Gpu("MI300X", 191.98, 9.4, _AMD, nominal_gb=(192,)),
+    Gpu("MI325X", 255.98, 9.4, _AMD, nominal_gb=(256,)),
+    Gpu("MI355X", 287.98, 9.5, _AMD, nominal_gb=(288,)),
 )
 
 # Words that do not tell one card's memory from another's.
-_NOISE = re.compile(r"nvidia|tesla|geforce|rtx|amd|instinct|gpu|sxm\d?|pcie?|hbm\d?e?|oam|mega")
+_NOISE = re.compile(r"nvidia|tesla|geforce|rtx|amd|instinct|gpu|sxm\d?|pcie?|hbm\d?e?|oam|mega|blackwell")
 
 
 def _key(name: str) -> str:
@@ -97,7 +117,16 @@ def resolve_gpu(choice: str | CustomGpu, path: str = "gpu") -> Gpu | None:
     """The card that a target's `gpu` names, or None for `none`."""
     if isinstance(choice, CustomGpu):
         name = f"custom-{choice.memory_gib:g}GiB"
-        return Gpu(name, choice.memory_gib, choice.compute_capability, choice.resource_name)
+        shared = any(
+            it.shares_host_memory and it.compute_capability == choice.compute_capability for it in GPUS
+        )
+        return Gpu(
+            name,
+            choice.memory_gib,
+            choice.compute_capability,
+            choice.resource_name,
+            shares_host_memory=shared,
+        )
     if _key(choice) in ("none", "cpu"):
         return None
     if gpu := find_gpu(choice):

@@ -46,6 +46,14 @@ KNOWN_FAILURES = (
         r"[Aa]ddress already in use",
         "Another program holds a port that this one needs. Stop it or move the port.",
     ),
+    (
+        r"trust_remote_code=True|--trust-remote-code.* flag",
+        "The model needs the code in its repository. If you trust it, set trustRemoteCode.",
+    ),
+    (
+        r"exceeds available Mamba cache blocks",
+        "Each sequence needs a cache block for its state. Lower maxNumSeqs to the number that vLLM gives.",
+    ),
     (r"unrecognized arguments", "The engine does not know one of extraArgs. Check them against its version."),
     (r"No space left on device", "The disk is full."),
 )

@@ -17,7 +17,8 @@ def test_the_layout_and_the_users_settings_become_flags():
     launch = vllm_launch(deployment(**SPLIT, kvCacheDtype="fp8", extraArgs=["--seed", 7]), "/models/x")
     assert " ".join(launch.argv) == (
         "vllm serve /models/x --served-model-name chat --tensor-parallel-size 4 --pipeline-parallel-size 2 "
-        "--distributed-executor-backend mp --max-model-len 4096 --kv-cache-dtype fp8 --seed 7"
+        "--distributed-executor-backend mp --max-model-len 4096 --kv-cache-dtype fp8"
+        " --enable-auto-tool-choice --tool-call-parser llama3_json --seed 7"
     )
     assert (launch.env["VLLM_NO_USAGE_STATS"], launch.env["RAY_USAGE_STATS_ENABLED"]) == ("1", "0")
 

@@ -23,7 +23,7 @@ def test_the_openshift_example():
     assert predictor["model"]["storageUri"] == "pvc://llama-model/Llama-3.3-70B-Instruct-quantized.w4a16"
     assert [predictor["workerSpec"][f"{way}ParallelSize"] for way in ("tensor", "pipeline")] == [2, 2]
     for container in containers(runtime):
-        assert "--max-model-len 100000 --disable-custom-all-reduce" in " ".join(container["args"])
+        assert "llama3_json --disable-custom-all-reduce" in " ".join(container["args"])
         assert container["resources"] == {
             "requests": {"cpu": "8", "memory": "24Gi", "nvidia.com/gpu": "2"},
             "limits": {"cpu": "16", "memory": "48Gi", "nvidia.com/gpu": "2"},

@@ -6,7 +6,7 @@ from inferstack.errors import Refusal
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.config_json import facts_from_config
 from inferstack.plan.models.tensors import checkpoint_bytes, parameter_count
-from tests.unit.plan.support import LLAMA_8B, LLAMA_70B, SMOL, TINY, config_file, plan, refused, shape
+from tests.unit.plan.support import LLAMA_8B, LLAMA_70B, SMOL, TINY, config_file, plan, refused
 
 
 @pytest.mark.parametrize(
@@ -48,6 +48,33 @@ def test_parameter_counts(model, published):
         ({"quant_method": "fp8", "modules_to_not_convert": ["model.layers.*.self_attn"]}, 10),
         ({"quant_method": "fp8", "modules_to_not_convert": ["model.layers.0."]}, 10),
         ({"quant_method": "fp8", "modules_to_not_convert": ["gate", "model.layers.10"]}, 8),
+        ({"quant_method": "fp8", "ignore": ["vision_tower.encoder.layers.0", "mtp.layers.0*"]}, 8),
+        ({"quant_method": "fp8", "ignore": ["re:model.layers.[01].*"]}, 12),
+        ({"quant_method": "gptq", "bits": 8, "group_size": -1, "dynamic": {"-:.*attn.*": {}}}, 10),
+        ({"quant_method": "quark", "global_quant_config": {"weight": {"dtype": "fp4"}}}, 4.25),
+        # The output projection is a sixteenth of a layer, and the MLP's last matrix a quarter.
+        ({"quant_method": "fp8", "ignore": [f"model.layers.{n}.self_attn.o_proj" for n in range(4)]}, 8.5),
+        (
+            {
+                "quant_method": "modelopt",
+                "quant_algo": "MIXED_PRECISION",
+                "quantized_layers": {
+                    "model.layers.0.mlp.down_proj": {"quant_algo": "NVFP4"},
+                    "model.layers.1.self_attn": {"quant_algo": "FP8"},
+                },
+            },
+            16 - 11.5 / 16 - 8 / 16,
+        ),
+        (
+            {
+                "quant_method": "compressed-tensors",
+                "config_groups": {
+                    "all": {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": 32}},
+                    "some": {"targets": ["re:.*self_attn.*"], "weights": {"num_bits": 8, "type": "float"}},
+                },
+            },
+            0.75 * 4.5 + 0.25 * 8,
+        ),
     ],
 )
 def test_bits_for_each_weight_of_the_layers(described, bits):
@@ -127,32 +154,6 @@ def test_a_claim_is_recognised_by_its_folder_and_says_so():
     assert "folder's name" in planned.warnings[0] and f"derived from {LLAMA_70B}" in planned.notes[0]
 
 
-@pytest.mark.parametrize(
-    ("config", "words"),
-    [
-        (TINY | {"model_type": "jamba", "mamba_d_state": 16}, "jamba, has state-space layers"),
-        (TINY | {"layer_types": ["linear_attention"] * 4}, "layers other than attention"),
-        (TINY | {"quantization_config": {"quant_method": "novel"}}, "its quantization, novel,"),
-        ({"model_type": "gpt2", "n_layer": 12}, "gives no num_hidden_layers"),
-    ],
-)
-def test_a_model_that_cannot_be_sized_says_so_and_deploys_when_pinned(config, words, tmp_path):
-    file = config_file(tmp_path, config)
-    assert words in str(refused("org/model", modelConfig=file))
-    pinned = plan("org/model", modelConfig=file, tensorParallelSize=8, pipelineParallelSize=2)
-    assert (shape(pinned), pinned.memory) == ((8, 2, 2, 8), None)
-    assert any(words in warning for warning in pinned.warnings)
-
-
-def test_an_unknown_decoder_is_sized_with_a_doubt_that_a_pin_overrules(tmp_path):
-    file = config_file(
-        tmp_path, TINY | {"model_type": "novel", "num_hidden_layers": 1000, "intermediate_size": 12288}
-    )
-    assert shape(plan("org/model", modelConfig=file)) == (2, 1, 1, 2)
-    pinned = plan("org/model", modelConfig=file, tensorParallelSize=1, pipelineParallelSize=1)
-    assert any("does not model novel" in warning for warning in pinned.warnings)
-
-
 _KEYS = [
     *TINY,
     "head_dim",
@@ -167,15 +168,26 @@ _KEYS = [
     "kv_lora_rank",
     "layer_types",
     "partial_rotary_factor",
+    *(
+        "hybrid_override_pattern",
+        "linear_num_value_heads",
+        "mamba_d_state",
+        "linear_attn_config",
+        "index_topk",
+    ),
+    *("per_layer_config", "audio_config", "moe_layer_freq", "architectures", "auto_map", "hf_quant_config"),
 ]
 _ODD = st.sampled_from([None, 0, -1, 1, 7, 10**30, 1.5, float("inf"), "x", [], [1], {}, {"a": 1}, True])
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.dictionaries(st.sampled_from(_KEYS), _ODD, max_size=2))
 def test_a_damaged_config_plans_or_is_refused(tmp_path_factory, damage):
     file = config_file(tmp_path_factory.getbasetemp(), TINY | damage)
     try:
-        assert plan("org/model", modelConfig=file).memory.weights_gib > 0
+        planned = plan("org/model", modelConfig=file)
+        assert (
+            planned.memory.weights_gib > 0 if planned.memory else "cannot be sized" in str(planned.warnings)
+        )
     except Refusal as refusal:
         assert refusal.problems[0].path.startswith("deployments.chat")

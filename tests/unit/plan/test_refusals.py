@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferstack.errors import Refusal
-from inferstack.plan.models.catalogue import ENTRIES
+from inferstack.plan.models.catalogue import catalogue
 from tests.unit.plan.support import (
     CPU,
     H100,
@@ -147,7 +147,7 @@ def test_the_padded_awq_checkpoint_splits(tp):
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(
-    model=st.sampled_from([entry.id for entry in ENTRIES]),
+    model=st.sampled_from(list(catalogue())),
     target=st.builds(
         pool,
         st.sampled_from(["T4", "L4", "A100-40GB", "H100", "MI300X"]),
@@ -201,7 +201,12 @@ def test_a_fix_leaves_room_for_the_other_deployments():
         (LLAMA_8B, pool("H100", 4, 1), {"tensorParallelSize": 8}, "takes 2 nodes of 4 GPUs"),
         (LLAMA_8B, pool("H100", 2, 1), {"replicas": 3}, "3 replicas x 1 GPU"),
         ("google/gemma-2-9b-it", H100, {"dtype": "half"}, "refuses float16"),
-        ("Qwen/Qwen3-235B-A22B-FP8", H100, {"tensorParallelSize": 8}, "128-wide quantization block"),
+        (
+            "Qwen/Qwen3-235B-A22B-FP8",
+            H100,
+            {"tensorParallelSize": 8, "engineVersion": "0.28.0"},
+            "128-wide quantization block",
+        ),
         (LLAMA_405B, H100, {"launcher": "native", "engineVersion": "0.10.0"}, "native needs vLLM 0.11.1"),
         (SMOL, CPU, {"minConcurrency": 8}, "cpuKvCacheGiB 2"),
     ],

@@ -14,7 +14,7 @@ def test_a_near_miss_of_a_quantization_method_is_refused(slip, meant):
 
 def test_a_flag_that_the_version_has_lost_is_refused():
     flags = ["--rope-scaling", '{"rope_type": "yarn", "factor": 2}']
-    assert "no longer has --rope-scaling" in str(refused(extraArgs=flags))
+    assert "has no --rope-scaling" in str(refused(extraArgs=flags))
     assert plan(extraArgs=flags, engineVersion="0.11.0").memory
 
 

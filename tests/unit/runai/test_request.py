@@ -51,6 +51,7 @@ def test_awkward_text_reaches_the_engine_whole_under_any_splitting():
         "serve",
         request.model_path(plan),
         *engine_flags(plan),
+        *plan.spec.extra_args,
     ]
     assert argv[-4:] == awkward
     assert env["NOTE"] == "$(HOME) costs $$5"

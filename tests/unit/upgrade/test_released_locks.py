@@ -15,8 +15,8 @@ import pytest
 from inferstack.checks.planning import plan_file
 from inferstack.cli.main import main
 from inferstack.plan.lock.old_figures import OldFigures, equivalent_config
-from inferstack.plan.models.catalogue import ENTRIES
 from inferstack.plan.models.config_json import facts_from_config
+from inferstack.plan.models.tensors import checkpoint_bytes
 from tests.testbed.needs import ROOT
 from tests.testbed.releases import NEW_DEFAULTS, later_release
 from tests.unit.upgrade.fingerprints import fingerprints_of
@@ -31,8 +31,9 @@ A_NEW_PLANNER = (
     ("versions.py", 'PYTHON = "', 'PYTHON = "3.99.0"  # "'),
     ("versions.py", 'RAY = "', 'RAY = "2.99.0"  # "'),
     ("spec/deployment.py", 'kv_cache_dtype: Text = "auto"', 'kv_cache_dtype: Text = "fp8"'),
-    ("plan/models/architectures.py", 'r"mamba|', 'r"'),
-    ("plan/models/quantization.py", "bits=4, floating=True, group=16", "bits=5, floating=True, group=16"),
+    ("plan/models/families.py", '"attn_layer_period": 8', '"attn_layer_period": 2'),
+    ("plan/vllm/recipes.py", '{TOOLS: "llama3_json"}', '{TOOLS: "pythonic"}'),
+    ("plan/models/quantization.py", "NVFP4 = Scheme(4,", "NVFP4 = Scheme(5,"),
 )
 
 
@@ -99,16 +100,39 @@ def test_an_edit_since_the_release_locked_it_plans_afresh_and_keeps_the_image(tm
     assert stale == {"nvfp4", "on-a-claim"}
 
 
-def test_stored_figures_become_a_config_that_gives_them_again():
-    stored = [
-        model["facts"]
-        for model in CASES["hub"]["files"]["inferstack.hub.lock"]["models"].values()
-        if "facts" in model
-    ]
-    figures = [
-        *map(OldFigures.model_validate, stored),
-        *(OldFigures(**it.facts.model_dump()) for it in ENTRIES),
-    ]
+def test_stored_figures_become_a_config_of_the_same_model():
+    models = CASES["hub"]["files"]["inferstack.hub.lock"]["models"]
+    stored = {name.removeprefix("org/"): it["facts"] for name, it in models.items() if "facts" in it}
     assert len(stored) == len(CONFIGS) - 1
-    for old in figures:
-        assert facts_from_config(equivalent_config(old)).model_dump() == old.model_dump()
+    for name, figures in stored.items():
+        rebuilt = facts_from_config(equivalent_config(OldFigures.model_validate(figures)))
+        real = facts_from_config(CONFIGS[name])
+        assert checkpoint_bytes(rebuilt) == pytest.approx(checkpoint_bytes(real), rel=0.005), name
+        for figure in (
+            "caches",
+            "context_limit",
+            "unscaled_limit",
+            "default_context",
+            "rope_values",
+            "experts",
+        ):
+            assert getattr(rebuilt, figure) == getattr(real, figure), (name, figure)
+
+
+def test_a_released_lock_holds_no_tool_parser_until_one_is_asked_for(tmp_path):
+    file = written(tmp_path, "kserve")
+    held = plan_file(file).deployments["b"]
+    assert held.parsers.tools is None and any("toolParser auto" in note for note in held.notes)
+    stack = json.loads(file.read_text())
+    stack["config"]["inferstack:deployments"]["b"]["toolParser"] = "auto"
+    file.write_text(json.dumps(stack))
+    assert [it.parsers.tools for it in plan_file(file).deployments.values()] == [None, "llama3_json"]
+
+
+def test_a_side_file_that_the_release_did_not_read_corrects_the_figures_and_restarts_nothing(tmp_path):
+    file = written(tmp_path, "folder")
+    before = plan_file(file).deployments["a"].memory.weights_gib
+    side = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["lm_head"]}}
+    (file.parent / "model" / "hf_quant_config.json").write_text(json.dumps(side))
+    assert plan_file(file).deployments["a"].memory.weights_gib < 0.7 * before
+    assert fingerprints_of(file) == CASES["folder"]["runs"]

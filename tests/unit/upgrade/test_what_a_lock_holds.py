@@ -57,6 +57,8 @@ def has_new_defaults(plan):
         {"model": f"https://huggingface.co/{LLAMA_8B}"},
         {"maxModelLen": 131072, "dtype": "auto", "drainSeconds": 120, "startupTimeoutSeconds": 1200},
         {"extraArgs": []},
+        {"toolParser": "auto", "reasoningParser": "none", "trustRemoteCode": False},
+        {"toolParser": "llama3_json"},
         {"hangTimeoutSeconds": None},
         {"target": {"gpusPerNode": 4, "nodes": 9, "gpuHourlyCost": 2}},
     ],
@@ -78,6 +80,10 @@ def test_an_edit_that_restarts_nothing_keeps_the_defaults(locked, edit):
         {"maxModelLen": 4096},
         {"drainSeconds": 5},
         {"servedName": "other"},
+        {"toolParser": "none"},
+        {"reasoningParser": "qwen3"},
+        {"trustRemoteCode": True},
+        {"speculative": {"method": "ngram", "num_speculative_tokens": 3}},
         {"model": LLAMA_70B},
         {"revision": "b" * 40},
         {"engineVersion": "0.30.0"},
@@ -146,6 +152,36 @@ def test_the_config_of_a_larger_model_gets_that_models_memory(locked, tmp_path):
     assert stack.planned().defaults.memory_gib > stack.before.defaults.memory_gib + 20
 
 
+@pytest.mark.parametrize("written", [{}, {"toolParser": "auto"}])
+def test_auto_keeps_the_parser_that_it_meant(locked, monkeypatch, written):
+    stack = locked(**written)
+    monkeypatch.setattr(
+        "inferstack.plan.vllm.parsers.recipe_flags", lambda _: {"--tool-call-parser": "pythonic"}
+    )
+    assert stack.planned().parsers.tools == "llama3_json"
+    assert stack.planned(drainSeconds=5).parsers.tools == "pythonic"
+
+
+def test_a_value_that_took_the_place_of_a_failing_default_is_held(locked, monkeypatch):
+    stack = locked(H100 | {"gpu": "H100-NVL"}, model="Qwen/Qwen3.5-27B", maxModelLen="32k")
+    monkeypatch.setattr("inferstack.plan.vllm.overhead._ATTENTION_WORKSPACE_GIB", 16)
+    assert stack.planned().spec.max_num_seqs == stack.before.spec.max_num_seqs == 512
+    assert fingerprints_of(stack.file) == stack.ran
+    assert stack.planned(maxModelLen="16k").spec.max_num_seqs == 256
+
+
+def test_a_locked_layout_that_is_short_is_no_tight_fit_and_one_that_cannot_fit_is_refused(
+    locked, monkeypatch
+):
+    stack = locked(model=LLAMA_70B, maxModelLen=8192)
+    monkeypatch.setattr("inferstack.plan.vllm.overhead._ATTENTION_WORKSPACE_GIB", 10)
+    (warning,) = (text for text in stack.planned().warnings if text.startswith("memory:"))
+    assert "not expected to start" in warning and "tight" not in warning
+    monkeypatch.setattr("inferstack.plan.vllm.overhead._ATTENTION_WORKSPACE_GIB", 30)
+    with pytest.raises(Refusal, match=r"(?s)does not fit TP 2 x PP 1.*lock --update` for TP 4 x PP 1"):
+        stack.planned()
+
+
 def test_update_takes_todays(locked):
     stack = locked()
     assert main(["lock", str(stack.file), "--update"]) == 0
@@ -191,5 +227,5 @@ def test_every_key_of_a_deployment_is_followed_or_known_to_choose_nothing_that_i
     }
     assert set(Deployment.model_fields) - followed == {
         *("target", "replicas", "weight", "backup", "max_connections", "on_hosts", "protect", "renamed_from"),
-        *("resources", "autoscaling", "kubernetes", "media_domains"),
+        *("resources", "autoscaling", "kubernetes", "media_domains", "extra_files"),
     }

@@ -1,6 +1,6 @@
 """Fetch one revision of a Hub model into a cache that many machines may share.
 
-    download.py MODEL_ID REVISION CACHE_ROOT [--holder NAME] [--also GLOB]
+    download.py MODEL_ID REVISION CACHE_ROOT [--holder NAME] [--also GLOB] [--beside ROLE=ID@REVISION]
 
 Needs Python 3.9, and huggingface_hub unless the revision is there already. HF_TOKEN and HF_ENDPOINT
 have their usual meanings. Each holder keeps this revision and one more: the folder that INFERSTACK_SERVED
@@ -19,6 +19,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
@@ -29,6 +30,7 @@ from urllib.parse import quote
 TRANSIENT, PERMANENT = 1, 3
 SERVED = "INFERSTACK_SERVED"
 _RECORD = ".inferstack-download.json"
+_INDEX = "model.safetensors.index.json"
 _BOOKS = ".inferstack"
 _PARALLEL_FILES = 4
 _UNUSED = re.compile(
@@ -49,12 +51,16 @@ def relative_folder(model: str, revision: str) -> str:
     return "/".join(quote(part, safe="") for part in (model.replace("/", "--"), revision))
 
 
-def files_to_load(names: Iterable[str], also: Iterable[str] = ()) -> list[str]:
-    """One format of the weights, with the configuration, tokenizer and code beside it."""
+def files_to_load(names: Iterable[str], also: Iterable[str] = (), indexed: Iterable[str] = ()) -> list[str]:
+    """One format of the weights, with the configuration, tokenizer and code beside it.
+
+    `indexed` are the shards that the repository's index names, which may be in folders.
+    """
     names = list(names)
     top = [name for name in names if "/" not in name]
     mistral = [name for name in top if fnmatch(name, "consolidated*.safetensors")]
     standard = [name for name in top if name.endswith(".safetensors") and name not in mistral]
+    standard += sorted({*indexed} & {*names} - {*standard})
     pickled = [name for name in top if name.endswith((".bin", ".pt")) and "training_args" not in name]
     if mistral and "tokenizer_config.json" not in top:
         standard = []
@@ -64,6 +70,9 @@ def files_to_load(names: Iterable[str], also: Iterable[str] = ()) -> list[str]:
     chosen = {*weights, *(name for name in top if not _UNUSED.search(name))}
     chosen.update(name for name in names if _USED_SUBFOLDER.match(name))
     chosen.update(name for pattern in also for name in names if fnmatch(name, pattern))
+    for pattern in also:
+        if not any(fnmatch(name, pattern) for name in names):
+            raise DownloadError(f"none of its files matches {pattern}. Check extraFiles and --load-format.")
     return sorted(chosen)
 
 
@@ -116,6 +125,26 @@ def _hold(root: Path, holder: str, folder: str, complete: bool) -> None:
                 shutil.rmtree(record.parent, ignore_errors=True)
 
 
+def _release_roles(root: Path, holder: str, roles: list[str]) -> None:
+    """A draft that a holder has dropped may still serve, so it stays until the holder's model changes."""
+    path = root / _BOOKS / "holders.json"
+    ours = {f"{role}:{holder}" for role in roles}
+
+    def dropped(holders: dict[str, Any]) -> list[str]:
+        return [name for name in holders if name.partition(":")[2] == holder and name not in ours]
+
+    if dropped(_read(path)):
+        with contextlib.suppress(OSError), _locked(root, "holders"):
+            holders = _read(path)
+            for name in dropped(holders):
+                if (
+                    holders[name].setdefault("droppedAt", holders[holder]["wanted"])
+                    != holders[holder]["wanted"]
+                ):
+                    del holders[name]
+            _write(path, holders)
+
+
 def how_to_make_room(root: Path, holder: str) -> str:
     """A deployment that was removed never says so here, and so keeps its folders."""
     holders = _read(root / _BOOKS / "holders.json")
@@ -158,6 +187,18 @@ def link_same_commit(folder: Path, commit: str, names: list[str]) -> None:
                     os.link(path.parent / name, folder / name)
 
 
+def _indexed(model: str, commit: str, names: Iterable[str]) -> list[str]:
+    """The index is read only where it can matter."""
+    import huggingface_hub as hub
+
+    names = list(names)
+    if _INDEX not in names or not any("/" in name and name.endswith(".safetensors") for name in names):
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        index = _read(Path(hub.hf_hub_download(model, _INDEX, revision=commit, local_dir=folder)))
+    return list(index.get("weight_map", {}).values())
+
+
 def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) -> None:
     import huggingface_hub as hub
 
@@ -171,7 +212,7 @@ def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) 
     # A mirror may list no sizes. Those of an earlier download then show which files are damaged.
     known = earlier.get("sizes", {})
     listed = {file.rfilename: file.size or known.get(file.rfilename) for file in info.siblings or []}
-    sizes = {file: listed[file] for file in files_to_load(listed, also)}
+    sizes = {file: listed[file] for file in files_to_load(listed, also, _indexed(model, commit, listed))}
     # Anyone may list a gated model. Nothing is removed until a file is known to be within reach.
     hub.get_hf_file_metadata(hub.hf_hub_url(model, next(iter(sizes)), revision=commit), timeout=60)
     _hold(root, holder, name, complete=False)
@@ -256,17 +297,22 @@ def main() -> int:
     parser.add_argument("root", type=Path)
     parser.add_argument("--holder", help="who keeps the revision; without it, the model")
     parser.add_argument("--also", action="append", default=[], help="further files to fetch")
+    parser.add_argument("--beside", action="append", default=[], help="another model that the holder needs")
     given = parser.parse_args()
     os.umask(0o002)  # the next download may run under another UID of the same group
     os.environ.update(HF_HUB_OFFLINE="0", HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_DISABLE_TELEMETRY="1")
     os.environ["HF_TOKEN"] = os.environ.get("HF_TOKEN", "").strip()
+    holder, others = given.holder or given.model, dict(each.split("=", 1) for each in given.beside)
+    model, revision = given.model, given.revision
     try:
-        folder = download(given.model, given.revision, given.root, given.holder or given.model, given.also)
+        folder = download(model, revision, given.root, holder, given.also)
+        for role, named in others.items():
+            model, _, revision = named.partition("@")
+            download(model, revision, given.root, f"{role}:{holder}", [])
+        _release_roles(given.root, holder, list(others))
     except Exception as error:
         explained = _explained(error, given.root)
-        print(
-            f"inferstack: failed to download {given.model} at {given.revision}: {explained}", file=sys.stderr
-        )
+        print(f"inferstack: failed to download {model} at {revision}: {explained}", file=sys.stderr)
         return explained.status
     print(folder)
     return 0

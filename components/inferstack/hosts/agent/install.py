@@ -72,6 +72,11 @@ def weights_path(model: dict[str, Any]) -> Path:
     return model_cache(model) / str(model["folder"]) if model["kind"] == "hub" else Path(model["location"])
 
 
+def fetched_folders(model: dict[str, Any]) -> list[Path]:
+    folders = [model["folder"], *model.get("beside", ())] if model["kind"] == "hub" else []
+    return [model_cache(model) / str(folder) for folder in folders]
+
+
 def fetch_weights(
     description: dict[str, Any], program: Path, hub_token: str | None, in_use: Iterable[str]
 ) -> None:

@@ -82,9 +82,8 @@ def _disk(unit: Unit) -> Iterator[HostCheck]:
         model, wanted = unit.description["model"], unit.description["install"]
         needed = bytes_to_import(model) if "ollama" in model else 0
         if model["kind"] == "hub":
-            have = sum(
-                each.stat().st_size for each in install.weights_path(model).rglob("*") if each.is_file()
-            )
+            files = [each for folder in install.fetched_folders(model) for each in folder.rglob("*")]
+            have = sum(each.stat().st_size for each in files if each.is_file())
             needed += max(0, (model["bytes"] or 0) - have)
         needs += [(install.model_cache(model), needed)] * bool(needed)
         installed = wanted.get("environment") or any(

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+CACHE_MARK = "<inferstack model cache>"
+"""Stands for the path of the host's model cache, within the JSON of an argument."""
+
 _OF_THE_MODEL = ("kind", "location", "cache", "folder", "argument", "ollama")
 
 

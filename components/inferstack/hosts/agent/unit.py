@@ -17,7 +17,7 @@ from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
 from inferstack.hosts.agent.mark import Mark
 from inferstack.hosts.agent.ollama_store import ensure_store, is_verified
-from inferstack.hosts.agent.rank_inputs import rank_inputs
+from inferstack.hosts.agent.rank_inputs import CACHE_MARK, rank_inputs
 from inferstack.hosts.agent.service import Service, all_services, home, read_json
 from inferstack.toolchain.cache import write_file
 from inferstack.toolchain.haproxy import ensure_haproxy
@@ -117,7 +117,7 @@ class Unit:
         if not self.ranks:
             return True
         model = self.description["model"]
-        fetched = model["kind"] != "hub" or is_complete(install.weights_path(model), [])
+        fetched = all(is_complete(folder, []) for folder in install.fetched_folders(model))
         return fetched and ("ollama" not in model or is_verified(model))
 
     def _present(self) -> list[Service]:
@@ -167,6 +167,8 @@ def _stage_rank(
     if "ollama" in inputs["model"]:
         env.update(OLLAMA_MODELS=str(weights), HOME=str(weights))
     else:
+        cache = json.dumps(str(install.model_cache(inputs["model"])))[1:-1]
+        argv = [word.replace(CACHE_MARK, cache) for word in argv]
         argv[inputs["model"]["argument"]] = str(weights)
     env.update(inputs["env"])
     env.update({key: str(service.folder / "active" / name) for key, name in inputs["fileEnv"].items()})

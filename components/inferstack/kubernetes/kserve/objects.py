@@ -69,10 +69,11 @@ class _Replicas:
         name = names.service_name(plan.identity, replica, scope.namespace)
         folder, uri = inputs.weights.folder, None
         if inputs.weights.claim is not None:
-            folder, uri = (
-                MODEL_MOUNT,
-                inputs.concat("pvc://", inputs.weights.claim, folder.removeprefix(MODELS)),
-            )
+            on_claim = folder.removeprefix(MODELS)
+            # KServe mounts only what the URI names, so a draft beside the model needs the whole claim.
+            whole = any(it.source.kind != "folder" for it in plan.artifacts[1:])
+            folder = MODEL_MOUNT + (on_claim if whole else "")
+            uri = inputs.concat("pvc://", inputs.weights.claim, "/" if whole else on_claim)
 
         in_runtime, in_service, resources = _split(head_pod(scope, plan, inputs.identity, folder, host))
         runtime = {"supportedModelFormats": [{"name": _FORMAT, "autoSelect": False}], **in_runtime}

@@ -176,7 +176,7 @@ def _download_job(
         "name": "download",
         "image": plan.image,
         "command": ["python3", "-u", "-c", literal(download_script())],
-        "args": [literal(a) for a in download_arguments(plan.model, MODELS, holder, plan.spec.extra_args)],
+        "args": [literal(a) for a in download_arguments(plan, MODELS, holder)],
         "env": variables,
         "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
         "securityContext": container_security(),

@@ -10,12 +10,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from inferstack.plan.conflicts import read_flags
+from inferstack.plan.flags import read_flags
 from inferstack.plan.lock.old_figures import OldFigures, equivalent_config, figures_in_digest, parameters_in
 from inferstack.plan.lock.settings import digest, given_settings, omitted_settings, weights_name
 from inferstack.plan.lock.values import FORMAT, ByteCount, Commit, Image, Lock, LockedDeployment, LockedModel
+from inferstack.plan.models.config_json import SIDE_KEY
 from inferstack.plan.models.facts import ModelFacts
-from inferstack.plan.models.finder import Model, lock_key
+from inferstack.plan.models.finder import lock_key
+from inferstack.plan.models.model import Model, from_config
+from inferstack.plan.remedies import stack_key
 from inferstack.plan.values import Defaults, Launcher, ModelSource
 from inferstack.plan.vllm.search import layout_on_nodes
 from inferstack.spec.base import Spec
@@ -37,6 +40,8 @@ _IN_LAYOUT_DIGEST: dict[str, object] = {
     "expert_parallel": False,
 }
 _IN_NO_DIGEST = {"startup_timeout_seconds": None, "drain_seconds": 120, "hang_timeout_seconds": 300}
+# What that release did for the keys that it did not have.
+_NO_KEY_THEN = {"tool_parser": "none", "reasoning_parser": "none", "trust_remote_code": False}
 # The cards whose label was not just NVIDIA- and their name.
 _PRODUCTS = {
     "T4": ["Tesla-T4"],
@@ -115,13 +120,19 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
     values = _IN_LAYOUT_DIGEST | _IN_NO_DIGEST
     values |= {field: value for field, value in spec if field in spec.model_fields_set and field in values}
     given = given_settings(wanted.name, spec, wanted.target, gpu, own.config_digest if own else None)
+    # A key that is new was written since, and so is an edit.
+    given = {
+        key: value
+        for key, value in given.items()
+        if key not in (*map(stack_key, _NO_KEY_THEN), "speculative")
+    }
 
     figures = None
     if own and (spec.model_config_file or wanted.reference.kind == "folder"):
         if old.layout_settings == _layout_digest(values, wanted, None):
             own = _as_unsized(own)
         else:
-            figures = figures_in_digest(own)
+            own, figures = _by_config_json_alone(own), figures_in_digest(own)
     up_to_date = old.layout_settings == _layout_digest(values, wanted, figures)
     if not up_to_date:  # with these and its weights left out, it reads as edited
         same_build = old.engine_settings == _digest(values, _IN_ENGINE_DIGEST, gpu and gpu.amd)
@@ -136,7 +147,7 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
     layout = layout_on_nodes(old.tensor_parallel_size, old.pipeline_parallel_size, node_size)
     source = replace(wanted.reference, revision=model.commit or wanted.reference.revision)
     return LockedDeployment(
-        weights=weights_name(spec, source) if up_to_date else "",
+        weights=weights_name(spec.model, source) if up_to_date else "",
         weights_bytes=size or None,
         engine_version=old.engine_version,
         image=old.image,
@@ -145,7 +156,7 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
         nodes=layout.nodes,
         launcher=old.launcher,
         given=given,
-        omitted=omitted_settings(values, given) if up_to_date else {},
+        omitted=omitted_settings(values | _NO_KEY_THEN, given) if up_to_date else {},
         defaults=_defaults(old, wanted, values, layout.gpus_per_node, size / layout.nodes),
     )
 
@@ -156,6 +167,16 @@ def _as_unsized(model: Model) -> Model:
     return Model(
         replace(model.source, checkpoint_bytes=None if size == model.checkpoint_estimate else size), None
     )
+
+
+def _by_config_json_alone(model: Model) -> Model:
+    """That release did not read `hf_quant_config.json`."""
+    if not model.config or SIDE_KEY not in model.config:
+        return model
+    plain = from_config(model.source, {key: it for key, it in model.config.items() if key != SIDE_KEY})
+    size = model.source.checkpoint_bytes
+    size = plain.checkpoint_estimate if size == model.checkpoint_estimate else size
+    return replace(plain, source=replace(model.source, checkpoint_bytes=size))
 
 
 def _digest(values: Mapping[str, object], defaults: Mapping[str, object], *more: object) -> str:

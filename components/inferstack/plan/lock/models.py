@@ -8,7 +8,7 @@ from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.lock.values import LockedModel
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.finder import ModelFinder, is_commit, lock_key
-from inferstack.plan.models.source import model_reference
+from inferstack.plan.models.source import model_reference, named_models
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
 
@@ -20,9 +20,9 @@ def lock_models(
     finder = ModelFinder(directory, {})
     models: dict[str, LockedModel] = {}
     problems: list[Problem] = []
-    # A model that is planned from modelConfig alone needs no config, so those deployments come last.
-    for name, spec in sorted(deployments.items(), key=lambda item: bool(item[1].model_config_file)):
-        path = f"deployments.{name}"
+    wanted = [it for name, spec in deployments.items() for it in named_models(spec, f"deployments.{name}")]
+    # A model that is planned from modelConfig alone needs no config, so those come last.
+    for path, spec in sorted(wanted, key=lambda item: bool(item[1].model_config_file)):
         try:
             reference = model_reference(spec, directory, path)
             if reference.kind == "hub" and (key := lock_key(reference)) not in models:

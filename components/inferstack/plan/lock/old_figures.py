@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from inferstack.plan.models.architectures import DEFAULTS
-from inferstack.plan.models.finder import Model
+from inferstack.plan.models.catalogue import find_by_folder_name
+from inferstack.plan.models.families import FAMILIES
+from inferstack.plan.models.model import Model
 from inferstack.spec.base import Spec
 
 _Config = dict[str, Any]
@@ -97,14 +98,11 @@ def parameters_in(old: OldFigures) -> int | None:
 
 def figures_in_digest(model: Model) -> list[object] | None:
     """The layers, widths and bits that format 1 took from a model's own file, or from its folder's name."""
-    if not model.config:
-        facts = model.facts
-        bits = facts and facts.quantization and facts.quantization.bits
-        return [facts.layers, facts.hidden, facts.mlp_width, bits] if facts else None
+    named = find_by_folder_name(model.source.location)
+    whole = model.config or (named.config if named else {})
     try:
-        nested = _first(model.config, "text_config", "llm_config", "language_config") or {}
-        usual = DEFAULTS.get(str(nested.get("model_type") or model.config.get("model_type")), {})
-        config = usual | model.config | nested
+        nested = _first(whole, "text_config", "llm_config", "language_config") or {}
+        config = FAMILIES.get(str(nested.get("model_type") or whole.get("model_type")), {}) | whole | nested
         width = _first(config, "intermediate_size_mlp", "intermediate_size", "moe_intermediate_size")
         described = _first(config, "quantization_config", "compression_config")
         return [config["num_hidden_layers"], config["hidden_size"], width, described and _bits(described)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from inferstack.plan.lock.values import LockedDeployment, Settings
 from inferstack.plan.remedies import stack_key
-from inferstack.plan.values import DeploymentPlan, ModelSource
+from inferstack.plan.values import DeploymentPlan, ModelSource, Parsers
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
@@ -26,6 +26,9 @@ class Bearing(Flag):
     LAYOUT = auto()
     REPLICA = auto()
     """A replica runs with it, and so restarts when it changes."""
+    TOOLS = auto()
+    REASONING = auto()
+    """These two choose a parser. A replica restarts only when the choice changes."""
 
 
 _ALL = Bearing.BUILD | Bearing.LAYOUT | Bearing.REPLICA
@@ -45,6 +48,9 @@ _HELD_FIELDS = {
     "max_num_batched_tokens": _SIZING,
     "max_num_seqs": _SIZING,
     "cpu_kv_cache_gib": _SIZING,
+    "tool_parser": Bearing.TOOLS,
+    "reasoning_parser": Bearing.REASONING,
+    "trust_remote_code": Bearing.REPLICA,
     "startup_timeout_seconds": Bearing.REPLICA,
     "drain_seconds": Bearing.REPLICA,
     "hang_timeout_seconds": Bearing.REPLICA,
@@ -57,6 +63,7 @@ _OTHER_FIELDS = {
     "pipeline_parallel_size": Bearing.LAYOUT,
     "extra_args": _SIZING,
     "env": _SIZING,
+    "speculative": _SIZING,
     "ollama": Bearing.REPLICA,
 }
 _BEARINGS = {
@@ -129,10 +136,17 @@ def held_values(locked: LockedDeployment, given: Settings, bearing: Bearing) -> 
     }
 
 
-def weights_name(spec: Deployment, source: ModelSource) -> str:
+def held_parsers(locked: LockedDeployment, given: Settings, chosen: Parsers) -> Parsers:
+    """The locked choice of each parser whose key is as it was."""
+    tools = chosen if is_edited(locked, given, Bearing.TOOLS) else locked.parsers
+    reasoning = chosen if is_edited(locked, given, Bearing.REASONING) else locked.parsers
+    return tools.model_copy(update={"reasoning": reasoning.reasoning})
+
+
+def weights_name(written: str, source: ModelSource) -> str:
     """A folder goes by its name as written, which is the same in every checkout."""
     if source.kind == "folder":
-        return os.path.normpath(spec.model.strip())
+        return os.path.normpath(written.strip())
     return "@".join(filter(None, [source.location, source.revision]))
 
 
@@ -140,8 +154,9 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
     given = given_settings(plan.name, plan.spec, plan.target, plan.gpu, plan.config_digest)
     values = dict(plan.spec) | {field: getattr(plan, field) for field in DERIVED_FIELDS}
     return LockedDeployment(
-        weights=weights_name(plan.spec, plan.model),
+        weights=weights_name(plan.spec.model, plan.model),
         weights_bytes=plan.model.checkpoint_bytes,
+        draft=plan.draft and weights_name(plan.spec.speculative["model"], plan.draft),
         engine_version=plan.engine_version,
         image=plan.image,
         tensor_parallel_size=plan.topology.tensor_parallel_size,
@@ -151,6 +166,7 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
         given=given,
         omitted=omitted_settings(values, given),
         defaults=plan.defaults,
+        parsers=plan.parsers,
     )
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
 
-from inferstack.plan.values import Defaults, Launcher
+from inferstack.plan.values import Defaults, Launcher, Parsers
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.scalars import Positive, Version
@@ -38,7 +38,8 @@ class LockedModel(Spec):
     parameters: ByteCount | None = None
     """As counted in its files."""
     config: dict[str, Any] | None = None
-    """Its `config.json`. None where that could not be read, and empty where there is none to plan from."""
+    """Its `config.json`, with any `hf_quant_config.json` under that name. None
+    where that could not be read, and empty where there is none to plan from."""
 
 
 class LockedDeployment(Spec):
@@ -47,6 +48,8 @@ class LockedDeployment(Spec):
     weights: str
     """The model as it was found, with its revision."""
     weights_bytes: int | None = None
+    draft: str | None = None
+    """The same for its draft model."""
     engine_version: Version
     image: Image
     tensor_parallel_size: Positive
@@ -58,6 +61,7 @@ class LockedDeployment(Spec):
     omitted: Annotated[Settings, AfterValidator(_valid_in_a_deployment)]
     """The value that was taken for each key that the user left out."""
     defaults: Defaults
+    parsers: Parsers = Parsers()
 
 
 class Lock(Spec):

@@ -1,41 +1,52 @@
 """Turns a model's `config.json` into facts."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic import ValidationError
+from inferstack.plan.models.arrangement import arrange
+from inferstack.plan.models.facts import ModelFacts, Unsizable
+from inferstack.plan.models.families import FAMILIES, UNMODELLED_KEYS
+from inferstack.plan.models.keys import SPELLINGS, Config, Keys
+from inferstack.plan.models.layers import Axis, Tensor, whole
+from inferstack.plan.models.positions import context, rotary_width
+from inferstack.plan.models.quantization import quantized, read_quantization
+from inferstack.plan.models.tensors import round_up
+from inferstack.plan.models.towers import towers
 
-from inferstack.plan.models.architectures import DEFAULTS, UNMODELLED_KEYS
-from inferstack.plan.models.facts import Experts, LatentAttention, ModelFacts, Part, Unsizable, Vision, Window
-from inferstack.plan.models.quantization import read_quantization
+SIDE_FILE = "hf_quant_config.json"
+"""Where NVIDIA's checkpoints describe their quantization."""
+SIDE_KEY = "hf_quant_config"
 
-Config = Mapping[str, Any]
-
-_REQUIRED = ("num_hidden_layers", "hidden_size", "num_attention_heads", "vocab_size")
-_LENGTH_KEYS = ("max_position_embeddings", "seq_length", "max_sequence_length", "max_seq_len")
-_LAYER_TYPES = {"full_attention": "f", "attention": "f", "sliding_attention": "w", "chunked_attention": "w"}
-# These kinds of scaling leave `max_position_embeddings` as the limit.
-_ROPE_ALREADY_SCALED = ("llama3", "longrope", "su", "default", "mrope")
-_QWEN_LARGEST_IMAGE_TOKENS = 16384
+_VOCABULARY_PADDING = 64
+_UNGATED_ACTIVATIONS = ("relu", "relu2", "gelu", "gelu_new", "gelu_fast", "xielu")
 _BULKY_KEYS = (
     *("id2label", "label2id", "task_specific_params", "chat_template"),
     *("suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids", "bad_words_ids"),
     *("_name_or_path", "transformers_version"),
 )
+_LATER_EXPERT = re.compile(r"\.experts\.[1-9]")
 _MEDIA = re.compile(
     r"\bvision|_vision|visual|image|img_|audio|video|speech|mel_bins|mm_|multimodal|thinker|ConditionalGeneration"
 )
 
 
-def without_bulk(config: Config) -> dict[str, Any]:
-    """`config` less the long lists and the notes of its making, which say nothing of how it is served."""
+def without_bulk(config: Config, depth: int = 5) -> dict[str, Any]:
+    """`config` less what says nothing of how it is served: labels, notes, and all experts but the first."""
 
-    def trimmed(part: Config) -> dict[str, Any]:
-        labels = {"num_labels": len(part["id2label"])} if isinstance(part.get("id2label"), dict) else {}
-        return {key: value for key, value in part.items() if key not in _BULKY_KEYS} | labels
+    def trimmed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [it for it in value if not (isinstance(it, str) and _LATER_EXPERT.search(it))]
+        return without_bulk(value, depth - 1) if isinstance(value, dict) and depth else value
 
-    return {key: trimmed(it) if isinstance(it, dict) else it for key, it in trimmed(config).items()}
+    labels = {"num_labels": len(config["id2label"])} if isinstance(config.get("id2label"), dict) else {}
+    kept = (key for key in config if key not in _BULKY_KEYS and not _LATER_EXPERT.search(key))
+    return {key: trimmed(config[key]) for key in kept} | labels
+
+
+def describes_quantization(config: Config) -> bool:
+    """Where it does, vLLM does not read `SIDE_FILE`."""
+    text = Keys(config).get("text")
+    return any(Keys(it).get("quantization") for it in (config, text) if isinstance(it, dict))
 
 
 def names_media(config: Config) -> bool:
@@ -44,179 +55,69 @@ def names_media(config: Config) -> bool:
 
 
 def facts_from_config(config: Config) -> ModelFacts:
-    """Raises `Unsizable` for a design that is not modelled, or figures that make no sense."""
+    """Raises `Unsizable` where it lacks the figures that every model has, or they make no sense."""
     try:
-        return _facts(config)
-    except ValidationError as error:
-        field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise Unsizable(f"its config gives no usable figure for {field}") from None
+        return _facts(Keys(config))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error):
         raise Unsizable("its config holds a value of an unexpected kind") from None
 
 
-def _facts(whole: Config) -> ModelFacts:
-    nested = _first(whole, "text_config", "llm_config", "language_config") or {}
-    architecture = str(nested.get("model_type") or whole.get("model_type") or "unnamed")[:60]
-    config = DEFAULTS.get(architecture, {}) | dict(whole) | dict(nested)
-    _check_modelled(architecture, config)
-    layers, hidden, heads = config["num_hidden_layers"], config["hidden_size"], config["num_attention_heads"]
-    latent = _latent(config)
-    head_size = config["qk_nope_head_dim"] if latent else config.get("head_dim") or hidden // heads
-    rope_size = latent.rope_size if latent else int(head_size * (config.get("partial_rotary_factor") or 1))
-    limit, positions, default_context, unscaled_limit = _context(architecture, config)
-    dtype = _first(config, "dtype", "torch_dtype")
-    known = architecture in DEFAULTS
+def _facts(outer: Keys) -> ModelFacts:
+    text = outer.get("text") or {}
+    model_type = str(text.get("model_type") or outer.get("model_type") or "unnamed")[:60]
+    keys = Keys(FAMILIES.get(model_type, {}) | _without(outer.config, SPELLINGS) | text)
+    gated = model_type in FAMILIES or keys.get("activation") not in _UNGATED_ACTIVATIONS
+    keys |= {"gated_mlp": keys.config.get("gated_mlp", gated), "encoder": _is_encoder(model_type, keys)}
+    layers, draft_layers, unknown_kinds = arrange(keys)
+    hidden, vocabulary, length = keys.size("hidden"), keys.size("vocabulary"), context(model_type, keys)
+    table = _table(keys.size("draft_vocab_size", vocabulary), hidden)._replace(part="head")
+    unknown = [design for key, design in UNMODELLED_KEYS.items() if keys.get(key)]
+    unknown += [f"has {kind} layers that are not modelled" for kind in unknown_kinds]
+    if keys.get("compress_ratios") and model_type not in FAMILIES:
+        unknown.append("compresses its cache in a way that is not modelled")
     facts = ModelFacts(
-        architecture=architecture,
+        model_type=model_type,
+        architecture=str((outer.get("architectures") or [""])[0])[:80],
         layers=layers,
+        embeddings=_embeddings(keys, len(layers), length.limit),
+        head=None if keys.get("tie_word_embeddings") or keys.get("encoder") else table,
         hidden=hidden,
-        heads=heads,
-        kv_heads=config.get("num_key_value_heads") or heads,
-        head_size=head_size,
-        mlp_width=_first(config, "intermediate_size_mlp", "intermediate_size", "moe_intermediate_size"),
-        vocabulary=config["vocab_size"],
-        context_limit=limit,
-        unscaled_limit=unscaled_limit,
-        default_context=default_context,
-        rope_values=None if positions * rope_size == limit * head_size else positions * rope_size,
-        dtype=dtype if dtype in ("float16", "float32") else "bfloat16",
-        tied_embeddings=bool(config.get("tie_word_embeddings")),
-        gated_mlp=config.get("gated_mlp", True),
-        draft_layers=config.get("num_nextn_predict_layers") or 0,
-        experts=_experts(config),
-        latent=latent,
-        window=_window(config),
-        vision=_vision(whole),
-        doubt="" if known else f"the planner does not model {architecture}, and sized it as a plain decoder",
+        heads=keys.size("heads", 1),
+        vocabulary=vocabulary,
+        context_limit=length.limit,
+        unscaled_limit=length.unscaled_limit,
+        default_context=length.default,
+        rope_values=length.rotary_rows * rotary_width(keys),
+        dtype=keys.get("dtype") if keys.get("dtype") in ("float16", "float32") else "bfloat16",
+        draft_layers=draft_layers,
+        draft_tables=0 if keys.get("single_blocks") else 2 * keys.count("num_nextn_predict_layers"),
+        towers=tuple(towers(outer, keys)),
+        doubt="" if model_type in FAMILIES else f"the planner does not know {model_type}",
+        unknown_cache=f"its architecture, {model_type}, {unknown[0]}" if unknown else "",
     )
-    described = _first(config, "quantization_config", "compression_config")
-    if not described:
-        return facts
-    parts = [_parts(facts, layer) for layer in range(layers)]
-    return facts.model_copy(update={"quantization": read_quantization(described, parts)})
+    return quantized(facts, read_quantization(keys)) if keys.get("quantization") else facts
 
 
-def _check_modelled(architecture: str, config: Config) -> None:
-    for pattern, design in UNMODELLED_KEYS.items():
-        if any(value and re.match(pattern, key) for key, value in config.items()):
-            raise Unsizable(f"its architecture, {architecture}, {design}")
-    if not _LAYER_TYPES.keys() >= set(config.get("layer_types") or ()):
-        raise Unsizable(f"its architecture, {architecture}, has layers other than attention")
-    if "bert" in architecture or architecture in ("mpnet", "vit"):
-        raise Unsizable(f"its architecture, {architecture}, is an encoder")
-    for key in _REQUIRED:
-        if not isinstance(config.get(key), int):
-            unknown = (
-                "" if architecture in DEFAULTS else f"its architecture, {architecture}, is not modelled and "
-            )
-            raise Unsizable(f"{unknown}its config gives no {key}")
-    if config["num_hidden_layers"] > 1024:
-        raise Unsizable("its config gives over 1,024 layers")
+def _without(config: Config, ours: Config) -> dict[str, Any]:
+    """A config's key that happens to be one of our names counts only where it is a spelling of it."""
+    return {key: it for key, it in config.items() if key not in ours or key in ours[key].split()}
 
 
-def _first(config: Config, *keys: str) -> Any:
-    return next((config[key] for key in keys if config.get(key)), None)
+def _is_encoder(model_type: str, keys: Keys) -> bool:
+    return bool(keys.get("encoder") is True or ("bert" in model_type and not keys.get("is_decoder")))
 
 
-class _Context(NamedTuple):
-    limit: int
-    rotary_rows: int
-    default: int | None = None
-    unscaled_limit: int | None = None
+def _table(vocabulary: int, hidden: int) -> Tensor:
+    padded = round_up(vocabulary, _VOCABULARY_PADDING)
+    return Tensor((Axis(padded, padded, f"vocabulary of {vocabulary}"),), Axis(hidden))
 
 
-def _context(architecture: str, config: Config) -> _Context:
-    shortest = min((config[key] for key in _LENGTH_KEYS if config.get(key)), default=2048)
-    limit = config.get("model_max_length") or shortest
-    rope = _first(config, "rope_scaling", "rope_parameters") or {}
-    rope = rope.get("full_attention", rope)
-    kind, factor = _first(rope, "rope_type", "type") or "default", rope.get("factor") or 1
-    original = (config | rope).get("original_max_position_embeddings") or limit
-    if architecture.startswith("gemma3"):  # its windowed layers have a table of their own
-        return _Context(limit, int(limit * factor) + limit)
-    if "mrope_section" in rope and kind != "yarn":  # with room for the positions of video frames
-        return _Context(limit, 4 * limit)
-    if kind in _ROPE_ALREADY_SCALED:
-        return _Context(limit, limit, default=original if kind in ("longrope", "su") else None)
-    scaled = int((original if "yarn" in kind else limit) * factor)
-    return _Context(
-        max(limit, scaled), scaled, unscaled_limit=limit if "yarn" in kind and scaled > limit else None
-    )
-
-
-def _latent(config: Config) -> LatentAttention | None:
-    if not config.get("kv_lora_rank"):
-        return None
-    return LatentAttention(
-        kv_rank=config["kv_lora_rank"],
-        query_rank=config.get("q_lora_rank") or 0,
-        rope_size=config["qk_rope_head_dim"],
-        value_size=config["v_head_dim"],
-    )
-
-
-def _experts(config: Config) -> Experts | None:
-    count = _first(config, "n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
-    if not count:
-        return None
-    width = _first(config, "moe_intermediate_size", "intermediate_size")
-    step = _first(config, "decoder_sparse_step", "interleave_moe_layer_step") or 1
-    return Experts(
-        count=count,
-        active=_first(config, "num_experts_per_tok", "experts_per_token", "moe_k") or 2,
-        width=width,
-        shared_width=_first(config, "shared_expert_intermediate_size", "shared_intermediate_size")
-        or width * (_first(config, "n_shared_experts", "num_shared_experts") or 0),
-        dense_layers=tuple(
-            layer
-            for layer in range(config["num_hidden_layers"])
-            if layer < (config.get("first_k_dense_replace") or 0)
-            or layer in (config.get("mlp_only_layers") or ())
-            or (layer + 1) % step
-        ),
-    )
-
-
-def _window(config: Config) -> Window | None:
-    chunk = config.get("attention_chunk_size")
-    tokens = chunk or (config.get("use_sliding_window", True) and config.get("sliding_window"))
-    if not tokens:
-        return None
-    period = config.get("sliding_window_pattern")
-    if config.get("layer_types"):
-        pattern = "".join(_LAYER_TYPES[kind] for kind in config["layer_types"])
-    elif isinstance(period, int):
-        pattern = "w" * min(period - 1, 1024) + "f"
-    else:
-        pattern = "w"
-    shortest = pattern[: (pattern + pattern).index(pattern, 1)]
-    return Window(tokens=tokens, pattern=shortest, chunked=bool(chunk)) if "w" in pattern else None
-
-
-def _vision(whole: Config) -> Vision | None:
-    config = whole.get("vision_config")
-    if not config:
-        return None
-    model_type = str(whole.get("model_type"))
-    text_hidden = (_first(whole, "text_config", "llm_config") or whole).get("hidden_size") or 4096
-    hidden = _first(config, "embed_dim", "hidden_size") or 1024
-    width = config.get("intermediate_size") or 4 * hidden
-    layers = _first(config, "num_hidden_layers", "depth") or 24
-    gated = config.get("hidden_act") == "silu" or config.get("model_type") == "pixtral"
-    patches = 1 if model_type.startswith("llava") else 16 if model_type == "gemma3" else 4
-    merged = patches * hidden
-    mergers = 1 + len(config.get("deepstack_visual_indexes") or ())
-    projector = mergers * merged * (merged + text_hidden) if patches == 4 else hidden * text_hidden
-    return Vision(
-        parameters=layers * hidden * (4 * hidden + (3 if gated else 2) * width) + projector,
-        hidden=hidden,
-        mlp_width=width,
-        patches_per_token=patches,
-        largest_input_tokens=_QWEN_LARGEST_IMAGE_TOKENS if model_type.startswith("qwen") else 0,
-    )
-
-
-def _parts(facts: ModelFacts, layer: int) -> tuple[Part, ...]:
-    if facts.experts and facts.has_experts(layer):
-        return ("attention", "experts", "shared") if facts.experts.shared_width else ("attention", "experts")
-    return ("attention", "mlp")
+def _embeddings(keys: Keys, depth: int, limit: int) -> tuple[Tensor, ...]:
+    hidden, vocabulary = keys.size("hidden"), keys.size("vocabulary")
+    tensors = [_table(vocabulary, hidden)]
+    if keys.get("positions"):
+        tensors.append(whole(limit, hidden))
+    if for_all_layers := depth * keys.count("hidden_size_per_layer_input"):
+        tensors.append(_table(keys.size("vocab_size_per_layer_input", vocabulary), for_all_layers))
+        tensors.append(whole(for_all_layers, hidden))
+    return tuple(tensors)

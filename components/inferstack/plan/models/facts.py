@@ -1,105 +1,104 @@
-"""The figures that size a model."""
+"""A model, layer by layer."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from pydantic import Field
+from inferstack.plan.models.layers import (
+    Experts,
+    Layer,
+    LayerCache,
+    Scheme,
+    StateCache,
+    Tensor,
+    TokenCache,
+    Tower,
+)
 
-from inferstack.spec.base import Spec
 
-Size = Annotated[int, Field(ge=1, le=2**40)]
-SizeOrNone = Annotated[int, Field(ge=0, le=2**40)]
-Part = Literal["attention", "mlp", "experts", "shared", "head"]
+class Window(NamedTuple):
+    tokens: int
+    chunked: bool
 
 
-class Quantization(Spec):
+class StoredAs(NamedTuple):
+    """What a quantized checkpoint says of itself as a whole. Each tensor has its own scheme."""
+
     method: str
     """As vLLM names it."""
-    bits: Annotated[int, Field(ge=1, le=16)]
-    floating: bool = False
-    group: SizeOrNone = 0
-    """Inputs that share a scale. 0 is a whole row."""
-    block: bool = False
-    """Whether a scale covers `group` outputs as well."""
-    scale_bits: SizeOrNone = 16
-    """What a group costs, zero point included."""
-    unquantized_parts: tuple[Part, ...] = ("head",)
-    unquantized_layers: tuple[int, ...] = ()
     fp8_cache: bool = False
-    """Whether the checkpoint asks for an FP8 KV cache."""
-
-    @property
-    def fp8(self) -> bool:
-        return self.floating and self.bits == 8
+    """Whether it asks for an FP8 KV cache."""
 
 
-class Experts(Spec):
-    count: Size
-    active: Size
-    width: Size
-    shared_width: SizeOrNone = 0
-    dense_layers: tuple[int, ...] = ()
-
-
-class LatentAttention(Spec):
-    """MLA. The model's `head_size` is the part of a key that carries no position."""
-
-    kv_rank: Size
-    query_rank: SizeOrNone
-    rope_size: Size
-    value_size: Size
-
-
-class Window(Spec):
-    tokens: Size
-    pattern: Annotated[str, Field(pattern="^[wf]+$")] = "w"
-    """Windowed and full layers, repeated over the model's depth."""
-    chunked: bool = False
-
-
-class Vision(Spec):
-    parameters: Size
-    hidden: Size
-    mlp_width: Size
-    patches_per_token: Size = 4
-    largest_input_tokens: SizeOrNone = 0
-
-
-class ModelFacts(Spec):
+@dataclass(frozen=True, eq=False)
+class ModelFacts:
+    model_type: str
     architecture: str
-    """The config's `model_type`."""
-    layers: Annotated[int, Field(ge=1, le=1024)]
-    hidden: Size
-    heads: Size
-    kv_heads: Size
-    head_size: Size
-    mlp_width: Size
-    vocabulary: Size
-    context_limit: Size
-    unscaled_limit: Size | None = None
+    """The class that vLLM looks up. Empty where the config names none."""
+    layers: tuple[Layer, ...]
+    embeddings: tuple[Tensor, ...]
+    """The first is the table of tokens."""
+    head: Tensor | None
+    """None where it is the table of tokens again, or where there is none."""
+    hidden: int
+    heads: int
+    vocabulary: int
+    context_limit: int
+    unscaled_limit: int | None = None
     """`max_position_embeddings`, where YaRN's factor puts `context_limit` above it."""
-    default_context: Size | None = None
+    default_context: int | None = None
     """Where vLLM starts with less than the limit unless told."""
-    rope_values: Size | None = None
-    """The size of the rotary tables, where it is not `context_limit` x `head_size`."""
-    dtype: Literal["bfloat16", "float16", "float32"] = "bfloat16"
-    tied_embeddings: bool = False
-    gated_mlp: bool = True
-    draft_layers: Annotated[int, Field(ge=0, le=64)] = 0
-    """Layers in the checkpoint that only speculative decoding loads."""
-    experts: Experts | None = None
-    latent: LatentAttention | None = None
-    window: Window | None = None
-    vision: Vision | None = None
-    quantization: Quantization | None = None
+    rope_values: int = 0
+    """The size of the rotary tables."""
+    dtype: str = "bfloat16"
+    draft_layers: tuple[Layer, ...] = ()
+    """Layers in the checkpoint that only multi-token prediction loads."""
+    draft_tables: int = 0
+    """Copies of the table of tokens that are stored with them, and never loaded."""
+    towers: tuple[Tower, ...] = ()
+    quantization: StoredAs | None = None
     doubt: str = ""
     """Why these figures may be off, where there is a reason."""
+    unknown_cache: str = ""
+    """Why its cache cannot be sized. Its layers then have a stand-in, used only to choose a layout."""
+    weight_scale: float | None = None
+    """The size of the checkpoint's files over that of these tensors, where the files are the better guide."""
 
-    def has_experts(self, layer: int) -> bool:
-        return self.experts is not None and layer not in self.experts.dense_layers
+    @cached_property
+    def kinds(self) -> tuple[Layer, ...]:
+        """Each distinct layer."""
+        return tuple(dict.fromkeys(self.layers))
 
-    def is_windowed(self, layer: int) -> bool:
-        return self.window is not None and self.window.pattern[layer % len(self.window.pattern)] == "w"
+    @cached_property
+    def caches(self) -> tuple[LayerCache, ...]:
+        """Each distinct cache."""
+        return tuple(dict.fromkeys(cache for layer in self.kinds for cache in layer.caches))
+
+    @cached_property
+    def token_caches(self) -> tuple[TokenCache, ...]:
+        return tuple(cache for cache in self.caches if isinstance(cache, TokenCache))
+
+    @cached_property
+    def has_state(self) -> bool:
+        return any(isinstance(cache, StateCache) for cache in self.caches)
+
+    @cached_property
+    def cache_forms(self) -> frozenset[str]:
+        return frozenset(cache.form for cache in self.token_caches)
+
+    @cached_property
+    def experts(self) -> Experts | None:
+        return next((layer.experts for layer in self.kinds if layer.experts), None)
+
+    @cached_property
+    def window(self) -> Window | None:
+        windowed = (it for it in self.token_caches if it.window and it.form != "compressed")
+        return next((Window(it.window, it.chunked) for it in windowed), None)
+
+    @cached_property
+    def schemes(self) -> frozenset[Scheme]:
+        return frozenset(it.scheme for layer in self.kinds for it in layer.tensors if it.scheme)
 
 
 class Unsizable(Exception):
-    """The model may well run, but the planner cannot say in how much memory. The text says why."""
+    """The model may well run, but its config does not say what it holds. The text says why."""

@@ -4,57 +4,26 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inferstack.errors import Problem, Refusal
-from inferstack.plan.lock.settings import digest
 from inferstack.plan.lock.values import LockedModel
-from inferstack.plan.models.catalogue import ENTRIES, Entry, find_by_folder_name, find_model
-from inferstack.plan.models.config_json import facts_from_config, names_media, without_bulk
-from inferstack.plan.models.facts import ModelFacts, Unsizable
+from inferstack.plan.models.catalogue import Entry, catalogue, find_by_folder_name, find_model
+from inferstack.plan.models.checkpoint import folder_bytes
+from inferstack.plan.models.config_json import SIDE_FILE, SIDE_KEY, describes_quantization, without_bulk
+from inferstack.plan.models.model import Model, from_config, weighed
 from inferstack.plan.models.ollama_tags import find_tag
 from inferstack.plan.models.source import model_reference
-from inferstack.plan.models.tensors import checkpoint_bytes, parameter_count, safetensors_bytes
+from inferstack.plan.models.tensors import parameter_count
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.documents import read_json
 
 if TYPE_CHECKING:
-    from inferstack.plan.models.hub import Hub
-
-_PARAMETER_COUNT_TOLERANCE = 0.03
-
-
-@dataclass(frozen=True)
-class Model:
-    source: ModelSource
-    facts: ModelFacts | None
-    unsized_because: str = ""
-    own_config: bool = True
-    """False where the facts may be a sibling's, and so say nothing sure of the checkpoint's quantization."""
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    config: dict[str, Any] | None = None
-    """The user's own file, where the facts come from one. It can change under a lock."""
-    config_names_media: bool | None = None
-    """None where no config was read."""
-
-    @property
-    def may_take_media(self) -> bool:
-        if self.config_names_media is None:
-            return not self.facts or self.facts.vision is not None
-        return self.config_names_media
-
-    @property
-    def config_digest(self) -> str | None:
-        return digest(self.config) if self.config else None
-
-    @property
-    def checkpoint_estimate(self) -> int | None:
-        return checkpoint_bytes(self.facts) if self.facts else None
+    from inferstack.plan.models.hub import Hub, HubModel
 
 
 def lock_key(reference: ModelSource) -> str:
@@ -89,6 +58,19 @@ class ModelFinder:
             raise Refusal(*(replace(p, path=p.path.replace(first_path, path, 1)) for p in first.problems))
         return self._found[key]
 
+    def find_without_hub(self, spec: Deployment, path: str) -> Model:
+        """A model that only the Hub could describe comes back unsized."""
+        reference = model_reference(spec, self._directory, path)
+        locked = self._locked.get(lock_key(reference))
+        if (
+            reference.kind != "hub"
+            or find_model(reference.location)
+            or (locked and locked.config is not None)
+        ):
+            return self.find(spec, path)
+        source = _hub_source(reference, locked) if locked else reference
+        return Model(source, None, "beside modelConfig the Hub is not asked for it until `inferstack lock`")
+
     @cached_property
     def hub(self) -> "Hub":
         from inferstack.plan.models.hub import Hub  # slow to import, and most plans never need it
@@ -97,24 +79,25 @@ class ModelFinder:
 
     def hub_listing(self, reference: ModelSource, path: str) -> LockedModel:
         """What the Hub says of a model without sending a file."""
-        try:
-            found = self.hub.describe(reference.location, reference.revision, path)
-        except Refusal as refusal:
-            raise Refusal(*(_with_suggestion(p, reference.location) for p in refusal.problems)) from None
-        return LockedModel(
-            commit=found.commit if is_commit(found.commit) else None,
-            gated=found.gated,
-            checkpoint_bytes=found.checkpoint_bytes,
-            parameters=found.parameters,
-            config=None if found.has_config else {},
-        )
+        return _as_locked(self._describe(reference, path))
 
     def from_hub(self, reference: ModelSource, path: str) -> LockedModel:
-        listed = self.hub_listing(reference, path)
-        if listed.config is not None:
-            return listed
-        config = self.hub.config(reference.location, listed.commit or reference.revision, path)
-        return listed.model_copy(update={"config": _checked(config, f"{path}.model")})
+        described = self._describe(reference, path)
+        listed, where = _as_locked(described), f"{path}.model"
+        model, revision = reference.location, listed.commit or reference.revision
+        config = {}
+        if described.has_config:
+            config = _checked(self.hub.document(model, revision, "config.json", path), where)
+        if config and described.has_side_file and not describes_quantization(config):
+            config[SIDE_KEY] = _checked(self.hub.document(model, revision, SIDE_FILE, path), where, SIDE_FILE)
+        size = listed.checkpoint_bytes or self.hub.header_bytes(model, revision)
+        return listed.model_copy(update={"config": config, "checkpoint_bytes": size})
+
+    def _describe(self, reference: ModelSource, path: str) -> "HubModel":
+        try:
+            return self.hub.describe(reference.location, reference.revision, path)
+        except Refusal as refusal:
+            raise Refusal(*(_with_suggestion(p, reference.location) for p in refusal.problems)) from None
 
     def _look_up(self, reference: ModelSource, spec: Deployment, path: str) -> Model:
         hub = reference.kind == "hub"
@@ -166,6 +149,16 @@ def _from_entry(source: ModelSource, entry: Entry) -> Model:
     return Model(source, entry.facts, notes=(derived,) if entry.derived_from else ())
 
 
+def _as_locked(found: "HubModel") -> LockedModel:
+    return LockedModel(
+        commit=found.commit if is_commit(found.commit) else None,
+        gated=found.gated,
+        checkpoint_bytes=found.checkpoint_bytes,
+        parameters=found.parameters,
+        config=None if found.has_config else {},
+    )
+
+
 def _hub_source(reference: ModelSource, found: LockedModel) -> ModelSource:
     revision = found.commit or reference.revision
     return ModelSource("hub", reference.location, revision, found.gated, found.checkpoint_bytes)
@@ -174,45 +167,39 @@ def _hub_source(reference: ModelSource, found: LockedModel) -> ModelSource:
 def _from_hub(source: ModelSource, found: LockedModel, if_no_config: str) -> Model:
     if not found.config:
         return Model(source, None, if_no_config)
-    model = _from_config(source, found.config)
-    if model.facts and found.parameters and not model.facts.quantization:
-        counted = parameter_count(model.facts)
-        if abs(counted / found.parameters - 1) > _PARAMETER_COUNT_TOLERANCE:
-            doubt = f"its config implies {counted:,} parameters, but its files hold {found.parameters:,}"
-            return replace(model, facts=model.facts.model_copy(update={"doubt": doubt}))
-    return model
+    return weighed(from_config(source, found.config), found.checkpoint_bytes, found.parameters)
 
 
-def _from_config(source: ModelSource, config: dict[str, Any]) -> Model:
-    media = names_media(config)
-    try:
-        return Model(source, facts_from_config(config), config_names_media=media)
-    except Unsizable as reason:
-        return Model(source, None, str(reason), config_names_media=media)
-
-
-def _checked(config: object, path: str) -> dict[str, Any]:
-    if not isinstance(config, dict):
-        raise Refusal(Problem(path, "does not lead to a model's config.json, which is a JSON object."))
-    return without_bulk(config)
+def _checked(document: object, path: str, name: str = "config.json") -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise Refusal(Problem(path, f"does not lead to a model's {name}, which is a JSON object."))
+    return without_bulk(document)
 
 
 def _from_file(source: ModelSource, file: Path, path: str) -> Model:
-    try:
-        document = read_json(file / "config.json" if os.path.isdir(file) else file)
-    except Refusal as refusal:
-        raise Refusal(*(Problem(path, f"{p.path} {p.message}", p.fix) for p in refusal.problems)) from None
-    config = _checked(document, path)
-    return replace(_from_config(source, config), config=config)
+    def read(each: Path, name: str) -> dict[str, Any]:
+        try:
+            document = read_json(each)
+        except Refusal as refusal:
+            raise Refusal(
+                *(Problem(path, f"{p.path} {p.message}", p.fix) for p in refusal.problems)
+            ) from None
+        return _checked(document, path, name)
+
+    file = file / "config.json" if os.path.isdir(file) else file
+    config = read(file, "config.json")
+    beside = file.name == "config.json" and os.path.exists(file.with_name(SIDE_FILE))
+    if beside and not describes_quantization(config):
+        config[SIDE_KEY] = read(file.with_name(SIDE_FILE), SIDE_FILE)
+    return replace(from_config(source, config), config=config)
 
 
 def _from_folder(source: ModelSource, path: str) -> Model:
     folder = Path(source.location)
-    files = {file.name: file.stat().st_size for file in folder.glob("*.safetensors") if file.exists()}
-    source = replace(source, checkpoint_bytes=safetensors_bytes(files) or None)
+    source = replace(source, checkpoint_bytes=folder_bytes(folder) or None)
     if not os.path.exists(folder / "config.json"):
         return Model(source, None, "its folder has no config.json")
-    return _from_file(source, folder, path)
+    return weighed(_from_file(source, folder, path), source.checkpoint_bytes, None)
 
 
 def _by_folder_name(source: ModelSource) -> Model:
@@ -234,9 +221,7 @@ def _from_tag(source: ModelSource) -> Model:
 
 def _with_suggestion(problem: Problem, model: str) -> Problem:
     entry = find_by_folder_name(model)
-    close = (
-        [entry.id] if entry else difflib.get_close_matches(model, [e.id for e in ENTRIES], n=1, cutoff=0.9)
-    )
+    close = [entry.id] if entry else difflib.get_close_matches(model, catalogue(), n=1, cutoff=0.9)
     if close and close != [model] and problem.path.endswith(".model"):
         return replace(problem, fix=f"Did you mean {close[0]}? {problem.fix}")
     return problem

@@ -1,4 +1,4 @@
-"""Asks the Hugging Face Hub for a model's commit, config and tensor counts. It never fetches weights."""
+"""Asks the Hugging Face Hub for a model's commit, config and tensor sizes. It never fetches weights."""
 
 import os
 from dataclasses import dataclass
@@ -9,11 +9,12 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from inferstack.errors import Problem, Refusal
-from inferstack.plan.models.tensors import safetensors_bytes
+from inferstack.plan.models.checkpoint import safetensors_bytes, stored_bytes
+from inferstack.plan.models.config_json import SIDE_FILE
 from inferstack.spec.documents import parse_json
 
 _TIMEOUT_SECONDS = 15
-_PLAIN_TENSOR_BYTES = {"BF16": 2, "F16": 2, "F32": 4}
+_PLAIN_DTYPES = {"BF16", "F16", "F32"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class HubModel:
     """None where tensors are packed, so that their count says little."""
     checkpoint_bytes: int | None
     has_config: bool
+    has_side_file: bool
 
 
 class Hub:
@@ -40,20 +42,29 @@ class Hub:
             raise self._refusal(error, model, revision, path) from None
         files = {file.rfilename: file.size or 0 for file in info.siblings or ()}
         counts = info.safetensors.parameters if info.safetensors else {}
-        plain = counts if _PLAIN_TENSOR_BYTES.keys() >= counts.keys() else {}
+        plain = counts if _PLAIN_DTYPES.issuperset(counts) else {}
         return HubModel(
             commit=info.sha,
             gated=bool(info.gated or info.private),
             parameters=sum(plain.values()) or None,
-            checkpoint_bytes=safetensors_bytes(files)
-            or sum(count * _PLAIN_TENSOR_BYTES[dtype] for dtype, count in plain.items())
-            or None,
+            checkpoint_bytes=safetensors_bytes(files) or stored_bytes(plain) or None,
             has_config="config.json" in files or not files,
+            has_side_file=SIDE_FILE in files,
         )
 
-    def config(self, model: str, revision: str | None, path: str) -> Any:
+    def header_bytes(self, model: str, revision: str | None) -> int | None:
+        """The size of the tensors by the files' headers, for a mirror that lists no sizes."""
+        try:
+            api = huggingface_hub.HfApi(self._endpoint, token=self._token)
+            files = api.get_safetensors_metadata(model, revision=revision, timeout=_TIMEOUT_SECONDS)
+        except Exception:
+            return None
+        ends = (it.data_offsets for file in files.files_metadata.values() for it in file.tensors.values())
+        return sum(end - start for start, end in ends) or None
+
+    def document(self, model: str, revision: str | None, name: str, path: str) -> Any:
         # Not hf_hub_download: it retries for minutes, and an environment variable overrides its timeout.
-        url = huggingface_hub.hf_hub_url(model, "config.json", revision=revision, endpoint=self._endpoint)
+        url = huggingface_hub.hf_hub_url(model, name, revision=revision, endpoint=self._endpoint)
         try:
             response = huggingface_hub.get_session().get(
                 url,
@@ -64,7 +75,7 @@ class Hub:
             huggingface_hub.hf_raise_for_status(response)
         except Exception as error:
             raise self._refusal(error, model, revision, path) from None
-        return parse_json(response.text, f"{path}.model: the config.json of {model}")
+        return parse_json(response.text, f"{path}.model: the {name} of {model}")
 
     def _refusal(self, error: Exception, model: str, revision: str | None, path: str) -> Refusal:
         """The library's own text is left out: it can quote a request header, and so the token."""

@@ -1,4 +1,4 @@
-"""Well-known Ollama tags, as catalogue models."""
+"""Well-known Ollama tags as catalogue models, and the architectures that Ollama can import."""
 
 import re
 
@@ -36,7 +36,8 @@ _FAMILIES = {
     "llama3.2": {"3b": "Llama-3.2-3B-Instruct", "1b": "Llama-3.2-1B-Instruct"},
     "llama3.3": {"70b": "Llama-3.3-70B-Instruct"},
     "qwen2.5": {size: f"Qwen2.5-{size}-Instruct" for size in ("7b", "14b", "32b", "72b")},
-    "qwen3": {size: f"Qwen3-{size}" for size in ("8b", "14b", "32b")},
+    "qwen3": {size: f"Qwen3-{size}" for size in ("8b", "0.6b", "1.7b", "14b", "32b")}
+    | {"30b": "Qwen3-30B-A3B", "235b": "Qwen3-235B-A22B"},
     "gemma2": {"9b": "gemma-2-9b-it"},
     "gemma3": {"4b": "", "27b": "gemma-3-27b-it"},
     "gpt-oss": {"20b": "gpt-oss-20b", "120b": "gpt-oss-120b"},
@@ -48,6 +49,21 @@ _FAMILIES = {
     "smollm2": {"1.7b": "", "135m": "SmolLM2-135M-Instruct"},
 }
 _USUAL_PRECISION = {"gpt-oss-20b": "mxfp4", "gpt-oss-120b": "mxfp4", "SmolLM2-135M-Instruct": "f16"}
+
+CONVERTER_READ_AT = (0, 24)
+CONVERTED = re.compile(
+    r"(Cohere|DeepseekOCR|DeepseekV3|Gemma[234]?|Glm4MoeLite|GptOss|Laguna|Lfm2(Moe)?|Llama|Ministral3|Mixtral"
+    r"|NemotronH|Olmo3|Phi3|Qwen2|Qwen3Next)ForCausalLM"
+    r"|(Gemma3n?|Gemma4|GlmOcr|Lfm2Vl|Llama4|Mistral3|Mllama|Qwen2_5_VL|Qwen3VL(Moe)?|Qwen3_5(Moe)?)"
+    r"ForConditionalGeneration|(Nomic)?BertModel|NomicBertMoEModel|NemotronH_Nano_(VL_V2|Omni_Reasoning_V3)"
+)
+
+
+def tag_of(model: str) -> str | None:
+    """The tag under which Ollama publishes a Hub model."""
+    name = model.rpartition("/")[2].lower()
+    tags = (f"{family}:{size}" for family, it in _FAMILIES.items() for size in it if it[size].lower() == name)
+    return next(tags, None)
 
 
 def find_tag(tag: str) -> tuple[Entry, float] | None:

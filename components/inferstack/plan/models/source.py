@@ -23,6 +23,15 @@ _REVISION = re.compile(r"\w[\w.+/-]{0,199}", re.ASCII)
 _FORMS = "Write a Hub id such as Qwen/Qwen3-8B, a folder such as ./model, or pvc://claim/path."
 
 
+def named_models(spec: Deployment, path: str) -> list[tuple[str, Deployment]]:
+    """The deployment and then its draft model, if it has one, each with the path of its settings."""
+    model, revision = spec.speculative.get("model"), spec.speculative.get("revision")
+    if spec.engine != "vllm" or not isinstance(model, str) or model in ("ngram", "[ngram]", spec.model):
+        return [(path, spec)]
+    draft = Deployment(model=model, revision=None if revision is None else str(revision))
+    return [(path, spec), (f"{path}.speculative", draft)]
+
+
 def model_reference(spec: Deployment, directory: Path, path: str) -> ModelSource:
     """The kind, place and revision, before anything is looked up."""
     text, revision = spec.model.strip(), (spec.revision or "").strip() or None

@@ -1,68 +1,107 @@
 """The splits that vLLM cannot make."""
 
+import math
 from collections.abc import Iterator
+from functools import lru_cache
 
-from inferstack.plan.models.facts import Part
-from inferstack.plan.models.tensors import round_up, scheme_for
+from inferstack.plan.models.facts import ModelFacts
+from inferstack.plan.models.layers import Tensor
+from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import EngineConfig
-from inferstack.plan.vllm.weights import VOCABULARY_PADDING
+from inferstack.plan.vllm.speculation import DRAFT_ARCHITECTURES
+
+_NOUNS = {"mlp": "MLP", "experts": "expert", "shared": "shared expert"}
+_FINEST_EXPERT_BLOCK = 32
+_CONTEXT_PARALLEL = "--decode-context-parallel-size"
 
 
 def tensor_split_fault(config: EngineConfig, tp: int) -> str | None:
     """What is wrong with this size, as the rest of a sentence that starts with it."""
-    undivided = list(_undivided(config, tp))
-    if undivided:
-        return f"does not divide the model's {' or its '.join(undivided)}"
-    if tp % config.options.context_parallel:
-        return f"is not a multiple of --decode-context-parallel-size {config.options.context_parallel}"
-    for part, name, width in _row_parallel_inputs(config):
-        scheme = scheme_for(config.quantization, part)
-        # MXFP4 kernels pad each slice, and bitsandbytes groups a flattened matrix.
-        if tp == 1 or not scheme or not scheme.group or scheme.method in ("mxfp4", "bitsandbytes"):
-            continue
-        if width // tp % scheme.group:
-            unit = "block" if scheme.block else "group"
-            return (
-                f"cuts the {name} of {width} into {width // tp}, "
-                f"which is not a multiple of the {scheme.group}-wide quantization {unit}"
-            )
-    return None
+    rules = tp, config.spec.expert_parallel, config.version >= releases.FINER_EXPERT_BLOCKS
+    draft = config.draft.facts if config.draft and config.options.shards_draft else None
+    return (
+        _fault(config.facts, "model", *rules)
+        or (_fault(draft, "draft model", *rules) if draft and not draft.doubt else None)
+        or _context_parallel_fault(config, tp)
+    )
 
 
 def pipeline_split_fault(config: EngineConfig, pp: int) -> str | None:
-    layers, partition = config.facts.layers, config.options.stage_layers
+    layers, partition = len(config.facts.layers), config.options.stage_layers
     if pp > layers:
         return f"is more stages than the model's {layers} layers"
     if partition and len(partition) != pp:
         return f"is not the {len(partition)} stages of VLLM_PP_LAYER_PARTITION"
+    if pp > 1 and config.release.is_sure:
+        if _has_one_stage(config, name := config.facts.architecture):
+            return f"needs pipeline stages, which vLLM {config.release.version} lacks for {name}"
+        if (
+            _has_one_stage(config, _draft_architecture(config))
+            and config.version < releases.DRAFT_ON_ONE_STAGE
+        ):
+            since = releases.text(releases.DRAFT_ON_ONE_STAGE)
+            return f"needs pipeline stages, which this model's speculative draft has only from vLLM {since}"
     return None
 
 
-def _undivided(config: EngineConfig, tp: int) -> Iterator[str]:
-    facts = config.facts
-    if facts.heads % tp:
-        yield f"{facts.heads} attention heads"
-        return
-    # With fewer KV heads than GPUs, each head is copied to an equal number of them.
-    if not facts.latent and facts.kv_heads % tp and tp % facts.kv_heads:
-        yield f"{facts.kv_heads} KV heads"
-    if round_up(facts.vocabulary, VOCABULARY_PADDING) % tp:
-        yield f"vocabulary of {facts.vocabulary}"
-    if facts.experts and config.spec.expert_parallel and facts.experts.count < tp:
-        yield f"{facts.experts.count} experts"
-    yield from (f"{name} of {width}" for _, name, width in _row_parallel_inputs(config) if width % tp)
-
-
-def _row_parallel_inputs(config: EngineConfig) -> Iterator[tuple[Part, str, int]]:
-    facts, experts = config.facts, config.facts.experts
-    yield (
-        "attention",
-        "attention width",
-        facts.heads * (facts.latent.value_size if facts.latent else facts.head_size),
+def _has_one_stage(config: EngineConfig, architecture: str) -> bool:
+    release = config.release
+    return release.has("architectures", architecture) and not release.has(
+        "architectures", architecture, "pipeline"
     )
-    if not experts or experts.dense_layers:
-        yield "mlp", "MLP width", facts.mlp_width
-    if experts and not config.spec.expert_parallel:
-        yield "experts", "expert width", experts.width
-    if experts and experts.shared_width:
-        yield "shared", "shared expert width", experts.shared_width
+
+
+def _draft_architecture(config: EngineConfig) -> str:
+    if config.draft:
+        return config.draft.architecture
+    asked = config.options.speculation
+    return DRAFT_ARCHITECTURES.get(config.facts.model_type, "") if asked and asked.uses_own_layers else ""
+
+
+@lru_cache(maxsize=4096)
+def _fault(facts: ModelFacts, whose: str, tp: int, whole_experts: bool, finer_blocks: bool) -> str | None:
+    if facts.heads % tp and facts.token_caches:
+        return f"does not divide the {whose}'s {facts.heads} attention heads"
+    tensors = [*facts.embeddings, *(tensor for layer in facts.kinds for tensor in layer.tensors)]
+    cut = [tensor for tensor in tensors if not (whole_experts and tensor.part == "experts")]
+    axes = [axis for tensor in cut for axis in (*tensor.outputs, tensor.inputs) if not axis.divides(tp)]
+    undivided = [
+        *dict.fromkeys(axis.name for axis in sorted(axes, key=lambda axis: axis.pieces == axis.size))
+    ]
+    if facts.experts and whole_experts and facts.experts.total < tp:
+        undivided.append(f"{facts.experts.total} experts")
+    if undivided:
+        return f"does not divide the {whose}'s {' or its '.join(undivided)}"
+    # bitsandbytes groups a flattened matrix.
+    if tp == 1 or (facts.quantization and facts.quantization.method == "bitsandbytes"):
+        return None
+    return next(_cut_groups(cut, tp, finer_blocks), None)
+
+
+def _cut_groups(tensors: list[Tensor], tp: int, finer_blocks: bool) -> Iterator[str]:
+    for tensor in tensors:
+        scheme, inputs, routed = tensor.scheme, tensor.inputs, tensor.part == "experts"
+        # MXFP4 kernels pad each slice of an expert.
+        if not (scheme and scheme.group and inputs.pieces) or (routed and scheme.mxfp4):
+            continue
+        each = inputs.on_one_gpu(tp)
+        finest = math.gcd(each, scheme.group, tensor.outputs[0].size)
+        if each % scheme.group and not (
+            routed and scheme.block and finer_blocks and finest >= _FINEST_EXPERT_BLOCK
+        ):
+            yield (
+                f"cuts the {_NOUNS.get(tensor.part or '', 'attention')} width of {inputs.size} into {each}, "
+                f"which is not a multiple of the {scheme.group}-wide quantization "
+                + ("block" if scheme.block else "group")
+            )
+
+
+def _context_parallel_fault(config: EngineConfig, tp: int) -> str | None:
+    """Keys and values by head can be spread only over GPUs that would otherwise hold copies."""
+    size = config.options.context_parallel
+    if tp % size:
+        return f"is not a multiple of {_CONTEXT_PARALLEL} {size}"
+    heads = max((it.values.pieces for it in config.facts.token_caches if it.form == "heads"), default=0)
+    if size > 1 and tp < size * heads:
+        return f"is less than the {size * heads} that {_CONTEXT_PARALLEL} {size} needs for {heads} KV heads"
+    return None

@@ -22,6 +22,7 @@ from inferstack.spec.scalars import GIB
 from inferstack.wording import counted
 
 _UNPROVEN_SHARE = 0.08
+_MOST_OF_SHARED_MEMORY = 0.9
 
 
 def pin_faults(config: EngineConfig, path: str) -> Iterator[tuple[str, str]]:
@@ -41,13 +42,21 @@ def shortfall(config: EngineConfig, pool: NodePool, outcome: Outcome, path: str)
         if pool.nodes and layout.nodes > pool.nodes:
             takes = f"{counted(layout.nodes, 'node')} of {counted(pool.gpus_per_node, 'GPU')}"
             return path, f"{layout} takes {takes}, and {pool.path} has {pool.nodes}."
-        return path, "no split of the model suits these settings."
+        sizes = range(max(pool.gpus_per_node, 1), 0, -1)
+        tp = next((it for it in sizes if config.facts.heads % it == 0), 1)
+        fault = tensor_split_fault(config, tp)
+        return path, f"no split of the model suits these settings{f': TP {tp} {fault}' if fault else ''}."
     best = max(outcome.tried, key=lambda trial: trial.estimate.spare_gib)
     where = f"{best.layout} on {_hardware(config, best.layout)}"
     if len(outcome.tried) > 1:
         where = f"even {where}"
+    if best.layout.pp == 1 and not spec.pipeline_parallel_size and (fault := pipeline_split_fault(config, 2)):
+        where += f" (PP 2 {fault})"
     if not best.estimate.memory.kv_cache_tokens:
         return path, f"{spec.model.strip()} does not fit {where}: {_why_not(config, best)}."
+    if best.estimate.short_of_states:
+        states = f"{config.options.sequences} sequences need a cache block each for their state"
+        return f"{path}.maxNumSeqs", f"{states}, and {where} has about {best.estimate.blocks}."
     default = "" if spec.max_model_len else " (the model's limit)"
     key = "minConcurrency" if best.estimate.memory.max_concurrency >= 1 else "maxModelLen"
     return f"{path}.{key}", f"{_wanted(config)}{default} will not fit {where}: {_why_not(config, best)}."
@@ -67,18 +76,19 @@ def rejections(config: EngineConfig, pool: NodePool, outcome: Outcome) -> Iterat
 
 def warnings(config: EngineConfig, trial: Trial) -> Iterator[str]:
     found, layout, gpu = trial.estimate, trial.layout, config.gpu
-    if config.facts.doubt:
-        yield f"model: {config.facts.doubt}. Its memory figures may be off."
-    if found.spare_gib < found.error_gib:
+    yield from _doubts(config, trial)
+    if found.spare_gib < found.error_gib and not config.facts.unknown_cache:
         side = "to spare" if found.fits else "too little"
-        within = "within" if found.may_fit else "beyond"
-        yield (
-            f"memory: a tight fit. For {_wanted(config)}, {layout} has {abs(found.spare_gib):.2f} GiB {side} "
-            f"on a GPU, {within} the planner's error of {found.error_gib:.2f} GiB. "
-            "If it fails to start, lower maxModelLen."
-        )
-    for what in config.options.uncounted:
-        yield f"extraArgs: the memory for {what} is not counted."
+        amount = f"{layout} has {abs(found.spare_gib):.2f} GiB {side} on a GPU"
+        error = f"the planner's error of {found.error_gib:.2f} GiB"
+        if found.may_fit:
+            yield (
+                f"memory: a tight fit. For {_wanted(config)}, {amount}, within {error}. "
+                "If it fails to start, lower maxModelLen."
+            )
+        else:
+            yield f"memory: it is not expected to start. For {_wanted(config)}, {amount}, beyond {error}."
+    yield from (f"{key}: the memory for {what} is not counted." for key, what in _uncounted(config))
     if config.spec.kv_cache_dtype not in KV_CACHE_BITS:
         yield f"kvCacheDtype: {config.spec.kv_cache_dtype} is not modelled, so it is sized as auto."
     if not gpu:
@@ -88,18 +98,47 @@ def warnings(config: EngineConfig, trial: Trial) -> Iterator[str]:
             f"memory: {layout} fits only if vLLM uses over {1 - _UNPROVEN_SHARE:.0%} of each GPU, as it does "
             f"from {releases.text(releases.MEASURED_CACHE)}. No real log has checked the planner there."
         )
+    if gpu.shares_host_memory and config.utilization > _MOST_OF_SHARED_MEMORY:
+        yield (
+            f"gpuMemoryUtilization: {gpu.name} shares its memory with the host, and {config.utilization:g} "
+            f"leaves that {gpu.memory_gib * (1 - config.utilization):.0f} GiB. The machine may freeze."
+        )
     if layout.tp > layout.gpus_per_node:
         yield f"tensorParallelSize: {layout.tp} spans nodes, which is slow without InfiniBand or RoCE."
-    if config.quantization and config.quantization.fp8 and gpu.compute_capability < 8.9:
+    if any(scheme.fp8 for scheme in config.facts.schemes) and gpu.compute_capability < 8.9:
         yield f"model: {gpu.name} has no FP8 arithmetic, so the weights run through a slower 16-bit kernel."
     outside = start_up_bytes(gpu, layout.tp)
-    outside += 0 if graphs_in_budget(config) else graph_bytes(config, config.facts.layers // layout.pp)
+    outside += 0 if graphs_in_budget(config) else graph_bytes(config, len(config.facts.layers) // layout.pp)
     left = gpu.memory_gib * (1 - config.utilization)
     if config.spec.gpu_memory_utilization and not config.measures_cache and left < outside / GIB:
         yield (
             f"gpuMemoryUtilization: {config.utilization:g} leaves {left:.1f} GiB, and vLLM takes about "
             f"{outside / GIB:.1f} GiB outside its budget. It may run out of memory after starting."
         )
+
+
+def _doubts(config: EngineConfig, trial: Trial) -> Iterator[str]:
+    facts = config.facts
+    weights = "its files" if facts.weight_scale else "its config"
+    if facts.unknown_cache:
+        yield (
+            f"model: its cache cannot be sized: {facts.unknown_cache}. Its weights, about "
+            f"{trial.estimate.memory.weights_gib:.1f} GiB a GPU, are from {weights}. They and its heads were "
+            f"checked against {trial.layout}. Nothing checks that {_wanted(config)} fits beside them."
+        )
+    elif facts.doubt:
+        yield f"model: {facts.doubt}. Its weights are from {weights}, and its cache figures may be off."
+
+
+def _uncounted(config: EngineConfig) -> Iterator[tuple[str, str]]:
+    asked, draft = config.options.speculation, config.draft
+    if "--enable-lora" in config.options.flags:
+        yield "extraArgs", "LoRA adapters"
+    if draft and not draft.facts:
+        what = "the cache of the draft model" if draft.source.checkpoint_bytes else "the draft model"
+        yield "speculative.model", f"{what} ({draft.unsized_because})"
+    elif asked and asked.has_weights and not config.draft_layers:
+        yield asked.key, "a draft model"
 
 
 def notes(config: EngineConfig, pool: NodePool, trial: Trial) -> Iterator[str]:

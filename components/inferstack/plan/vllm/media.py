@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from inferstack.errors import Problem
-from inferstack.plan.conflicts import read_flags
+from inferstack.plan.flags import read_flags
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.scalars import version_key

@@ -24,6 +24,11 @@ class Estimate:
     spare_gib: float
     """What is left there beyond that. Below 0 where they do not fit."""
     error_gib: float
+    blocks: int = 0
+    sure_blocks: int = 0
+    """Those that are left if the estimate is off by all of its error."""
+    short_of_states: bool = False
+    """Whether it is the sequences of a step, and not the tokens of the requests, that need the most."""
 
     @property
     def fits(self) -> bool:
@@ -43,27 +48,33 @@ def estimate(config: EngineConfig, tp: int, pp: int, fitted: Calibration = FITTE
         budgets = [config.options.kv_cache_bytes or config.spec.cpu_kv_cache_gib * GIB] * pp
     if config.options.kv_cache_blocks:
         budgets = [
-            min(b, config.options.kv_cache_blocks * size)
+            min(b, config.options.kv_cache_blocks * size) if size else b
             for b, size in zip(budgets, pages.block_bytes, strict=True)
         ]
     # Every stage gets as many blocks as the one with the fewest.
-    tightest = min(range(pp), key=lambda stage: budgets[stage] / pages.block_bytes[stage])
+    tightest = min(range(pp), key=lambda stage: budgets[stage] / max(pages.block_bytes[stage], 1))
     budget, block_bytes = budgets[tightest], pages.block_bytes[tightest]
-    blocks = max(budget // block_bytes, 0)
-    needed = config.spec.min_concurrency * pages.blocks_per_request * block_bytes
+    blocks = max(budget // block_bytes, 0) if block_bytes else 0
+    for_requests = config.spec.min_concurrency * pages.blocks_per_request
+    for_states = (config.options.sequences or 0) if config.needs_a_block_for_each_sequence else 0
+    needed = max(for_requests, for_states) * block_bytes
     weights_gib, kv_gib = max(weights) / GIB, budget / GIB
     overhead_gib = max(gpu.memory_gib * config.utilization - weights_gib - kv_gib, 0) if gpu else 0
+    error_gib = _error_gib(config, weights_gib, overhead_gib)
     return Estimate(
         Memory(
             weights_gib=weights_gib,
             overhead_gib=overhead_gib,
-            kv_cache_gib=max(kv_gib, 0),
+            kv_cache_gib=max(kv_gib, 0) if block_bytes else 0,
             kv_cache_tokens=int(blocks * pages.tokens_per_block),
-            max_concurrency=blocks / pages.blocks_per_request,
+            max_concurrency=blocks / max(pages.blocks_per_request, 1),
         ),
         needed_gib=needed / GIB,
         spare_gib=(budget - needed) / GIB,
-        error_gib=_error_gib(config, weights_gib, overhead_gib),
+        error_gib=error_gib,
+        blocks=blocks,
+        sure_blocks=max(blocks - int(error_gib * GIB) // max(block_bytes, 1), 0),
+        short_of_states=for_states > for_requests,
     )
 
 

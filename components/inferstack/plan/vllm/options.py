@@ -5,17 +5,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from inferstack.errors import Problem, refuse_if_any
-from inferstack.plan.conflicts import read_flags
+from inferstack.plan.flags import json_of, read_flags
+from inferstack.plan.vllm.speculation import Speculation, read_speculation
 from inferstack.spec.deployment import Deployment
 
 _SIZING_OVERRIDES = re.compile(
     r"\b(num_hidden_layers|hidden_size|num_attention_heads|num_key_value_heads|intermediate_size|head_dim)\b"
 )
-_UNCOUNTED = {
-    "--speculative-config": "a draft model",
-    "--spec-model": "a draft model",
-    "--enable-lora": "LoRA adapters",
-}
 
 
 @dataclass(frozen=True)
@@ -36,14 +32,26 @@ class Options:
     windows: bool = True
     context_parallel: int = 1
     offloaded_gib: float = 0
-    loads_vision: bool = True
-    profiles_vision: bool = True
+    media_left_out: frozenset[str] = frozenset()
+    """Of image, video and audio, those that no request may hold."""
+    profiles_media: bool = True
+    splits_media: bool = True
+    shards_towers: bool = True
+    prefix_caching: bool | None = None
+    convolution_dtype: str = "auto"
+    state_dtype: str = "auto"
+    fp8_index: bool = False
+    expert_kernel: str = ""
+    whole_graphs: bool = True
+    speculation: Speculation | None = None
+    shards_draft: bool = True
+    allows_deprecated: bool = False
     lifts_context_limit: bool = False
     adds_yarn: bool = False
     stage_layers: tuple[int, ...] = ()
     v1_engine: bool | None = None
-    uncounted: tuple[str, ...] = ()
-    """Things switched on whose memory the planner leaves out."""
+    flags: frozenset[str] = frozenset()
+    """The names of all that `extraArgs` has."""
 
 
 def read_options(spec: Deployment, path: str) -> Options:
@@ -52,7 +60,7 @@ def read_options(spec: Deployment, path: str) -> Options:
     problems = []
 
     def every_value(name: str) -> str:
-        return " ".join(flag.value for flag in found if flag.name == name)
+        return " ".join(f"{flag.field}={flag.value}" for flag in found if flag.name == name)
 
     def number(name: str, key: str = "", own: int | None = None) -> int | None:
         if name not in flags:
@@ -81,9 +89,11 @@ def read_options(spec: Deployment, path: str) -> Options:
         )
         partition = ""
     offloaded = re.fullmatch(r"\d{1,6}(\.\d*)?", flags.get("--cpu-offload-gb", ""))
-    text_only = "--language-model-only" in flags or bool(
-        re.search(r"image\W+0\b", every_value("--limit-mm-per-prompt"))
-    )
+    limits = json_of(found, "--limit-mm-per-prompt")
+    left_out = {name for name, it in limits.items() if (it.get("count") if isinstance(it, dict) else it) == 0}
+    left_out |= {"image", "video", "audio"} if "--language-model-only" in flags else set()
+    caching = {"--enable-prefix-caching": True, "--no-enable-prefix-caching": False}
+    attention = json_of(found, "--attention-config")
     chunked = flags.get("--enable-chunked-prefill", "off" if "--no-enable-chunked-prefill" in flags else None)
     rope = f"{overrides} {every_value('--rope-scaling')}"
     options = Options(
@@ -105,15 +115,26 @@ def read_options(spec: Deployment, path: str) -> Options:
         windows="--disable-sliding-window" not in flags,
         context_parallel=number("--decode-context-parallel-size") or 1,
         offloaded_gib=float(offloaded[0]) if offloaded else 0,
-        loads_vision=not text_only,
-        profiles_vision=not text_only and "--skip-mm-profiling" not in flags,
+        media_left_out=frozenset(left_out),
+        profiles_media="--skip-mm-profiling" not in flags,
+        splits_media="--disable-chunked-mm-input" not in flags,
+        shards_towers=flags.get("--mm-encoder-tp-mode") != "data",
+        prefix_caching=next((on for name, on in caching.items() if name in flags), None),
+        convolution_dtype=flags.get("--mamba-cache-dtype", "auto"),
+        state_dtype=flags.get("--mamba-ssm-cache-dtype", "auto"),
+        fp8_index=str(attention.get("indexer_kv_dtype")).startswith("fp8"),
+        expert_kernel=flags.get("--moe-backend", ""),
+        whole_graphs=not re.search(r"cudagraph.mode\W+(piecewise|1)", compilation, re.IGNORECASE),
+        speculation=read_speculation(spec),
+        shards_draft=spec.speculative.get("draft_tensor_parallel_size") != 1,
+        allows_deprecated="--allow-deprecated-quantization" in flags,
         lifts_context_limit=bool(switch("VLLM_ALLOW_LONG_MAX_MODEL_LEN"))
         or bool(re.search(r"\bmax_position_embeddings", overrides))
         or ("yarn" not in rope and ("--rope-scaling" in flags or "rope_" in overrides)),
         adds_yarn="yarn" in rope,
         stage_layers=tuple(int(count) for count in partition.split(",") if count),
         v1_engine=switch("VLLM_USE_V1"),
-        uncounted=tuple(dict.fromkeys(what for flag, what in _UNCOUNTED.items() if flag in flags)),
+        flags=frozenset(flags),
     )
     refuse_if_any(problems)
     return options

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from inferstack.plan.models.tensors import shard
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import EngineConfig
-from inferstack.plan.vllm.weights import uses_triton_mxfp4
 from inferstack.spec.gpus import Gpu
 from inferstack.spec.scalars import GIB
 
@@ -22,6 +22,14 @@ class Calibration:
     graphs_gib: float = 0.398
     graphs_per_layer_gib: float = 0.015
     graphs_for_experts_gib: float = 0.682
+    shared_memory_gib: float = 1.612
+    """What the engine's own processes take from a card that shares the host's memory."""
+    blackwell_experts_gib: float = 1.869
+    """The workspaces of the expert kernels for data-centre Blackwell."""
+    across_nodes_gib: float = 1.054
+    """NCCL's network buffers, where tensor parallelism spans nodes."""
+    draft_hidden_states: float = 17.849
+    """Copies of a batch's hidden states that speculation with a draft holds."""
 
 
 FITTED = Calibration()
@@ -35,6 +43,7 @@ _MULTIPROCESSORS = 132
 _PROMPT_LOGPROB_ROWS = 1024
 _MLA_CONTEXT_TOKENS = 65536
 _LARGEST_GRAPH = 512
+_GATHERED_REQUESTS, _INDEX_SCORES_GIB, _PICKS_BYTES = 40, 0.5, 4 * 2048
 # Read off the few start-ups of older releases, not fitted.
 _PEER_BUFFER_GIB = 0.12
 _V0_LIBRARIES_GIB = 0.1
@@ -63,6 +72,8 @@ def kv_budget(
 
 
 def graphs_in_budget(config: EngineConfig) -> bool:
+    if config.second_runner and config.version < releases.SECOND_RUNNER_FOR_ALL:
+        return False
     if config.measures_cache or config.options.graphs_in_budget is None:
         return config.version >= releases.GRAPHS_IN_BUDGET
     return config.options.graphs_in_budget
@@ -72,10 +83,9 @@ def graph_bytes(config: EngineConfig, layers: int, fitted: Calibration = FITTED)
     """Each batch size gets a piecewise graph, and a whole one if decoding can reach it."""
     if not config.options.graphs:
         return 0
-    largest = min(
-        config.options.largest_graph or min(2 * config.sequences, _LARGEST_GRAPH), config.batched_tokens
-    )
-    captured = _graph_count(largest) + _graph_count(min(largest, config.sequences))
+    decoded = config.sequences * (1 + config.speculative_tokens)
+    largest = min(config.options.largest_graph or min(2 * decoded, _LARGEST_GRAPH), config.batched_tokens)
+    captured = _graph_count(largest) + _graph_count(min(largest, decoded))
     full_set = fitted.graphs_gib + fitted.graphs_per_layer_gib * layers
     full_set += fitted.graphs_for_experts_gib if config.facts.experts else 0
     return full_set * GIB * captured / (2 * _graph_count(_LARGEST_GRAPH))
@@ -123,6 +133,11 @@ def _resident(config: EngineConfig, gpu: Gpu, tp: int, stage: range, fitted: Cal
     """What stays allocated between steps."""
     total = (_V0_LIBRARIES_GIB if config.v0_engine else fitted.libraries_gib) * GIB
     total += _tensor_parallel_bytes(config, gpu, tp, fitted)
+    total += fitted.shared_memory_gib * GIB * gpu.shares_host_memory
+    total += fitted.blackwell_experts_gib * GIB * _has_fused_experts(config)
+    total += fitted.across_nodes_gib * GIB * (0 < config.node_size < tp and not config.v0_engine)
+    if config.options.speculation and config.options.speculation.has_weights:
+        total += fitted.draft_hidden_states * _hidden_states(config)
     if config.version < releases.CONTEXT_OUTSIDE_BUDGET and not config.v0_engine:
         total += _context_bytes(gpu)
     if config.version >= releases.BUFFERS_IN_BUDGET:
@@ -131,19 +146,32 @@ def _resident(config: EngineConfig, gpu: Gpu, tp: int, stage: range, fitted: Cal
         total += 2 * _hidden_states(config)  # the hidden states and residuals that it receives
     if _keeps_expert_workspace(config):
         total += _expert_workspace(config, tp)
+    if config.facts.cache_forms & {"sparse", "compressed"}:
+        total += _indexer_workspace(config)
     return total
+
+
+def _indexer_workspace(config: EngineConfig) -> float:
+    """Room to gather the keys of many requests, their scores, and the positions that a step picks."""
+    keys = sum(it.entry_bytes / it.tokens_per_entry for it in config.facts.token_caches if it.form == "index")
+    return (
+        _GATHERED_REQUESTS * config.length * keys
+        + _INDEX_SCORES_GIB * GIB
+        + config.batched_tokens * _PICKS_BYTES
+    )
 
 
 def _peak(config: EngineConfig, tp: int, stage: range, fitted: Calibration) -> float:
     """The forward pass, the sampler and the image encoder run in turn, so only the largest counts."""
     peak: float = _forward(config, tp)
-    if stage.stop == config.facts.layers:
+    if stage.stop == len(config.facts.layers) and config.facts.caches:
         peak = max(peak, _sampler(config) + _hidden_states(config))
-    vision = config.facts.vision
-    if vision and config.options.profiles_vision and stage.start == 0:
-        patches = max(config.batched_tokens, vision.largest_input_tokens) * vision.patches_per_token
-        encoder = patches * (2 * vision.mlp_width // tp + 4 * vision.hidden) * config.dtype_bytes
-        peak = max(peak + fitted.image_embeddings * _hidden_states(config), encoder)
+    towers = config.towers if config.options.profiles_media and stage.start == 0 else ()
+    peak += fitted.image_embeddings * _hidden_states(config) if towers else 0
+    for tower in towers:
+        patches = max(config.batched_tokens, tower.largest_item_tokens) * tower.patches_per_token
+        width = 2 * tower.mlp_width // (tp if tower.sharded else 1) + 4 * tower.hidden
+        peak = max(peak, patches * width * config.dtype_bytes)
     return peak
 
 
@@ -152,26 +180,34 @@ def _hidden_states(config: EngineConfig) -> int:
 
 
 def _forward(config: EngineConfig, tp: int) -> int:
-    facts, experts = config.facts, config.facts.experts
-    width = facts.mlp_width if not experts or experts.dense_layers else experts.shared_width
-    widest = config.batched_tokens * (3 if facts.gated_mlp else 2) * width // tp * config.dtype_bytes
+    facts = config.facts
+    widest = (
+        config.batched_tokens * max(layer.activations for layer in facts.kinds) // tp * config.dtype_bytes
+    )
     if not _keeps_expert_workspace(config):
         widest = max(widest, _expert_workspace(config, tp))
-    if facts.latent:
+    if expansion := next((layer.expansion for layer in facts.kinds if layer.expansion), None):
         tokens = min(max(8 * config.length, 64 * config.sequences), _MLA_CONTEXT_TOKENS)
-        expanded = facts.heads // tp * (facts.head_size + facts.latent.value_size)
-        widest = max(widest, tokens * expanded * config.dtype_bytes)
+        widest = max(widest, tokens * shard(expansion, tp).outputs * config.dtype_bytes)
     return widest + 3 * _hidden_states(config)
 
 
+def _has_fused_experts(config: EngineConfig) -> bool:
+    """FlashInfer's kernels for data-centre Blackwell hold only the experts' outputs in full width."""
+    return bool(config.facts.experts and config.gpu and 10 <= config.gpu.compute_capability < 11)
+
+
 def _keeps_expert_workspace(config: EngineConfig) -> bool:
-    return config.version >= releases.KEPT_EXPERT_WORKSPACE and not uses_triton_mxfp4(config)
+    triton = config.mxfp4_kernel == "triton" and any(scheme.mxfp4 for scheme in config.facts.schemes)
+    return config.version >= releases.KEPT_EXPERT_WORKSPACE and not triton and not _has_fused_experts(config)
 
 
 def _expert_workspace(config: EngineConfig, tp: int) -> int:
-    experts, hidden = config.facts.experts, config.facts.hidden
-    if not experts:
+    if not (experts := config.facts.experts):
         return 0
+    hidden = experts.hidden
+    if _has_fused_experts(config):
+        return config.batched_tokens * experts.active * hidden * config.dtype_bytes
     width = experts.width if config.spec.expert_parallel else experts.width // tp
     # One buffer takes the gate's output and then the experts'; the other takes the activation.
     activation = max(width, hidden) if config.version >= releases.KEPT_EXPERT_WORKSPACE else width
@@ -184,8 +220,7 @@ def _sampler(config: EngineConfig) -> int:
     logits = config.sequences * vocabulary
     if config.version < releases.UNSORTED_SAMPLER:
         return logits * (width + _SORTING_SAMPLER)
-    greedy_from = releases.GREEDY_PROFILE if config.facts.experts else releases.DENSE_GREEDY_PROFILE
-    if greedy_from <= config.version < releases.MEASURED_CACHE:
+    if config.second_runner and config.version < releases.MEASURED_CACHE:
         return logits * width
     top_k_scratch = min(config.sequences, _MULTIPROCESSORS) * vocabulary * 4
     sampling = logits * (width + _UNSORTED_SAMPLER) + top_k_scratch

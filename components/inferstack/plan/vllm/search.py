@@ -111,7 +111,7 @@ def _unpinned(config: EngineConfig, size: int, most_nodes: int, last_resort: boo
 
 def _around_a_pin(config: EngineConfig, size: int, tp: int | None, pp: int) -> Iterator[Layout]:
     if tp:
-        layouts = [layout_on_nodes(tp, stages, size) for stages in range(1, config.facts.layers + 1)]
+        layouts = [layout_on_nodes(tp, stages, size) for stages in range(1, len(config.facts.layers) + 1)]
     else:
         sizes = [*range(1, size + 1), *range(2 * size, min(config.facts.heads, MOST_NODES * size) + 1, size)]
         layouts = [layout_on_nodes(ranks, pp, size) for ranks in sizes]

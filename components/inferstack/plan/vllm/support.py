@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from inferstack.errors import Problem
-from inferstack.plan.conflicts import read_flags
 from inferstack.plan.dtypes import dtype_name
-from inferstack.plan.models.architectures import FLOAT16_UNSTABLE
-from inferstack.plan.models.facts import Quantization
-from inferstack.plan.models.finder import Model
-from inferstack.plan.models.quantization import BLOCK_FP8, FP8, INT8, scheme_named
+from inferstack.plan.models.facts import ModelFacts, StoredAs
+from inferstack.plan.models.families import FLOAT16_UNSTABLE
+from inferstack.plan.models.layers import Scheme
+from inferstack.plan.models.model import Model
+from inferstack.plan.models.quantization import BLOCK_FP8, FP8, INT8, MXFP8, quantized, uniform, usual_form
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import DTYPES, KV_CACHE_BITS, EngineConfig
+from inferstack.plan.vllm.features import feature_objections
+from inferstack.plan.vllm.objection import Objection
 from inferstack.plan.vllm.options import Options
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.deployment import Deployment
@@ -21,28 +22,21 @@ from inferstack.spec.gpus import Gpu
 
 # Methods that quantize a plain checkpoint while loading it.
 _AT_LOAD = {
-    **dict.fromkeys(("fp8", "fp8_per_tensor", "fp8_per_channel"), FP8),
-    "fp8_per_block": BLOCK_FP8,
-    "int8_per_channel_weight_only": INT8,
-    "experts_int8": Quantization(
-        method="experts_int8", bits=8, unquantized_parts=("attention", "mlp", "shared", "head")
-    ),
-    "bitsandbytes": Quantization(method="bitsandbytes", bits=4, group=64, scale_bits=32),
+    **dict.fromkeys(("fp8", "fp8_per_tensor", "fp8_per_channel"), uniform("fp8", FP8)),
+    "fp8_per_block": uniform("fp8", BLOCK_FP8),
+    "mxfp8": uniform("mxfp8", MXFP8),
+    "int8_per_channel_weight_only": uniform("int8_per_channel_weight_only", INT8),
+    "experts_int8": uniform("experts_int8", INT8, "experts"),
+    "bitsandbytes": uniform("bitsandbytes", Scheme(4, group=64, scale_bits=32)),
 }
+# A flag, and another without which vLLM refuses it.
+_NEEDS = {"--enable-log-outputs": "--enable-log-requests"}
 _USUAL_METHODS = ("fp8", "awq", "gptq", "compressed-tensors", "bitsandbytes")
 # Kernels that load more than one checkpoint format.
 _ANY_CHECKPOINT = ("moe_wna16",)
+# vLLM loads compressed-tensors in the MXFP4 format through its own MXFP4 method.
+_KIMI_K3 = ("compressed-tensors", "mxfp4")
 _OTHER_KV_CACHE_DTYPES = ("turboquant_", "octave_", "ultraquant_", "nvfp4_", "mxfp4_")
-
-
-@dataclass(frozen=True)
-class Objection:
-    key: str
-    message: str
-    change: dict[str, object] = field(default_factory=dict)
-    """Settings that lift it, by their Python names. None removes one."""
-    advice: str = ""
-    """What to do where no setting of the deployment lifts it."""
 
 
 def respelled(spec: Deployment) -> Deployment:
@@ -75,34 +69,38 @@ def spelling_problems(spec: Deployment, path: str) -> Iterator[Problem]:
                 break
 
 
-def quantization_of(model: Model, spec: Deployment) -> tuple[Quantization | None, str]:
+def as_loaded(facts: ModelFacts, model: Model, spec: Deployment) -> tuple[ModelFacts, str]:
     """How the weights will be held, and a warning where that is a guess."""
-    stored, method = model.facts.quantization if model.facts else None, spec.quantization
-    if stored or not method:
-        return stored, ""
+    method = spec.quantization
+    if facts.quantization or not method:
+        return facts, ""
     if method in _AT_LOAD:
-        return _AT_LOAD[method], ""
-    usual = scheme_named(method, spec.model)
+        return quantized(facts, _AT_LOAD[method]), ""
+    usual = usual_form(method, spec.model)
     if not usual:
-        return None, f"quantization: {method} is not modelled, so the weights are sized as unquantized."
+        return facts, f"quantization: {method} is not modelled, so the weights are sized as unquantized."
     if model.own_config:
-        return None, ""
-    return usual, f"quantization: the config describes none, so {method} is taken to be {usual.bits}-bit."
+        return facts, ""
+    bits = max(rule.scheme.bits for rule in usual.rules if rule.scheme)
+    return quantized(
+        facts, usual
+    ), f"quantization: the config describes none, so {method} is taken to be {bits}-bit."
 
 
 def objections(config: EngineConfig) -> Iterator[Objection]:
     spec, facts, options = config.spec, config.facts, config.options
     yield from _length_objections(config)
-    if spec.expert_parallel and not facts.experts:
+    if spec.expert_parallel and not facts.experts and not facts.doubt:
         yield Objection("expertParallel", "needs a model with experts.", {"expert_parallel": None})
-    if options.stage_layers and sum(options.stage_layers) != facts.layers:
-        message = f"adds up to {sum(options.stage_layers)}, and the model has {facts.layers} layers."
+    if options.stage_layers and sum(options.stage_layers) != len(facts.layers):
+        message = f"adds up to {sum(options.stage_layers)}, and the model has {len(facts.layers)} layers."
         yield Objection("env.VLLM_PP_LAYER_PARTITION", message, advice="Correct it or remove it.")
     yield from setting_objections(spec, options)
     yield from version_objections(spec, config.version, config.gpu)
     yield from _dtype_objections(config)
     yield from _method_objections(config)
     yield from _kernel_objections(config)
+    yield from feature_objections(config)
 
 
 def setting_objections(spec: Deployment, options: Options) -> Iterator[Objection]:
@@ -116,6 +114,11 @@ def setting_objections(spec: Deployment, options: Options) -> Iterator[Objection
     elif share > 0.995:
         message = f"{share:g} leaves nothing for the CUDA context, graphs and communication buffers."
         yield Objection("gpuMemoryUtilization", message, {"gpu_memory_utilization": 0.95})
+    for flag, other in _NEEDS.items():
+        if flag in options.flags and other not in options.flags:
+            yield Objection("extraArgs", f"{flag} needs {other}.", advice="Add that, or remove it.")
+    if "--enable-eplb" in options.flags and not spec.expert_parallel:
+        yield Objection("extraArgs", "--enable-eplb needs expertParallel.", {"expert_parallel": True})
     if tokens and sequences and tokens < sequences:
         message = f"{tokens} is less than the {sequences} sequences of a step, which take a token each."
         yield Objection("maxNumBatchedTokens", message, advice=f"Raise it to {sequences} or more.")
@@ -126,10 +129,6 @@ def setting_objections(spec: Deployment, options: Options) -> Iterator[Objection
 
 def version_objections(spec: Deployment, version: tuple[int, ...], gpu: Gpu | None) -> Iterator[Objection]:
     name, stock = releases.text(version), gpu is not None and not gpu.amd and not spec.image
-    for flag in read_flags(spec.extra_args) if version >= releases.ROPE_FLAGS_REMOVED else ():
-        if flag.name in ("--rope-scaling", "--rope-theta"):
-            advice = "Give it in --hf-overrides, under rope_parameters."
-            yield Objection("extraArgs", f"vLLM {name} no longer has {flag.name}.", advice=advice)
     if version < releases.OLDEST:
         message = f"{name} is older than {releases.text(releases.OLDEST)}, the first that can be launched."
         yield Objection("engineVersion", message, {"engine_version": None})
@@ -160,12 +159,12 @@ def _length_objections(config: EngineConfig) -> Iterator[Objection]:
 
 
 def _is_method(method: str) -> bool:
-    return method in _AT_LOAD or scheme_named(method, "") is not None
+    return method in _AT_LOAD or usual_form(method, "") is not None
 
 
 def _dtype_objections(config: EngineConfig) -> Iterator[Objection]:
     asked, gpu = config.spec.dtype, config.gpu
-    unstable = config.facts.architecture in FLOAT16_UNSTABLE and config.version >= releases.FLOAT16_CHECKED
+    unstable = config.facts.model_type in FLOAT16_UNSTABLE and config.version >= releases.FLOAT16_CHECKED
     inherited = (
         asked == "auto" and config.facts.dtype == "bfloat16" and config.version < releases.FLOAT16_FALLBACK
     )
@@ -173,7 +172,7 @@ def _dtype_objections(config: EngineConfig) -> Iterator[Objection]:
         message = f"bfloat16 needs compute capability 8.0, and {gpu.name} has {gpu.compute_capability}."
         yield Objection("dtype", message, {"dtype": "float32" if unstable else "float16"})
     elif unstable and config.dtype == "float16":
-        message = f"vLLM refuses float16 for {config.facts.architecture}, which overflows in it."
+        message = f"vLLM refuses float16 for {config.facts.model_type}, which overflows in it."
         yield Objection("dtype", message, {"dtype": "bfloat16" if config.has_bfloat16 else "float32"})
     cache = config.spec.kv_cache_dtype
     if cache in DTYPES and cache != config.dtype:
@@ -183,10 +182,10 @@ def _dtype_objections(config: EngineConfig) -> Iterator[Objection]:
 
 
 def _method_objections(config: EngineConfig) -> Iterator[Objection]:
-    method, stored = config.spec.quantization, config.facts.quantization
+    method, stored = config.spec.quantization, _stored(config)
     if not method or not _is_method(method):
         return
-    if not config.quantization:
+    if not config.facts.quantization:
         message = f"{method} works only on a checkpoint in that format, and this one is not quantized."
         yield Objection("quantization", message, {"quantization": None})
     elif stored and method not in _ANY_CHECKPOINT and not _same_format(stored.method, method):
@@ -194,29 +193,35 @@ def _method_objections(config: EngineConfig) -> Iterator[Objection]:
         yield Objection("quantization", message, {"quantization": None})
 
 
+def _stored(config: EngineConfig) -> StoredAs | None:
+    return config.model.facts.quantization if config.model.facts else None
+
+
 def _same_format(stored: str, asked: str) -> bool:
     """As gptq and gptq_marlin, or modelopt_fp4 and modelopt. AutoRound writes GPTQ or AWQ."""
-    return stored in asked or stored.startswith((asked, "auto-round"))
+    return stored in asked or stored.startswith((asked, "auto-round")) or (stored, asked) == _KIMI_K3
 
 
 def _kernel_objections(config: EngineConfig) -> Iterator[Objection]:
-    scheme, gpu = config.quantization, config.gpu
-    if not scheme or not gpu:
+    stored, gpu = config.facts.quantization, config.gpu
+    if not (stored and gpu and config.facts.schemes):
         return
+    scheme = max(
+        sorted(config.facts.schemes), key=lambda it: _capability_for(stored.method, it, config.version)
+    )
     needed, newest_needs = (
-        _capability_for(scheme, config.version),
-        _capability_for(scheme, releases.NEWEST_READ),
+        _capability_for(stored.method, scheme, it) for it in (config.version, releases.NEWEST_READ)
     )
     if gpu.compute_capability >= needed:
         return
-    kind = "block-FP8" if scheme.fp8 and scheme.block else "FP8" if scheme.fp8 else scheme.method
+    kind = "block-FP8" if scheme.fp8 and scheme.block else "FP8" if scheme.fp8 else stored.method
     message = f"{kind} weights need compute capability {needed}"
     has = f"and {gpu.name} has {gpu.compute_capability}."
     if gpu.compute_capability >= newest_needs:
         yield Objection(
             "engineVersion", f"{message} on this vLLM, {has}", {"engine_version": None, "image": None}
         )
-    elif not config.facts.quantization:
+    elif not _stored(config):
         yield Objection("quantization", f"{message}, {has}", {"quantization": None})
     else:
         yield Objection(
@@ -224,9 +229,14 @@ def _kernel_objections(config: EngineConfig) -> Iterator[Objection]:
         )
 
 
-def _capability_for(scheme: Quantization, version: tuple[int, ...]) -> float:
+def _capability_for(method: str, scheme: Scheme, version: tuple[int, ...]) -> float:
     if scheme.fp8 and scheme.block and version < releases.BLOCK_FP8_ON_AMPERE:
         return 8.9
-    if scheme.method in ("mxfp4", "fbgemm_fp8") or (scheme.fp8 and version < releases.FP8_ON_TURING):
+    if (
+        scheme.mxfp4
+        or scheme == MXFP8
+        or method == "fbgemm_fp8"
+        or (scheme.fp8 and version < releases.FP8_ON_TURING)
+    ):
         return 8.0
-    return 6.0 if scheme.method in ("gptq", "bitsandbytes") else 7.5
+    return 6.0 if method in ("gptq", "bitsandbytes") else 7.5

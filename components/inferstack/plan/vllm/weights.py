@@ -1,81 +1,116 @@
 """What vLLM logs as "Model loading took", for each pipeline stage."""
 
-from inferstack.plan.models.architectures import ENDS_ON_EVERY_STAGE
-from inferstack.plan.models.facts import Quantization
-from inferstack.plan.models.tensors import (
-    Matrix,
-    layer_kind,
-    layer_matrices,
-    matrix_bytes,
-    round_up,
-    scheme_for,
-)
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from inferstack.plan.models.families import ENDS_ON_EVERY_STAGE
+from inferstack.plan.models.layers import Layer, Tensor
+from inferstack.plan.models.tensors import Shard, round_up, shard
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.spec.scalars import GIB
 
 _MIB = 2**20
-VOCABULARY_PADDING = 64
+# The steps of the hidden size and of an expert's width.
+_MXFP4_TILES = {"triton": (1, 64), "cutlass": (128, 128), "marlin": (256, 128), "wide": (256, 256)}
+
+
+class _Loading(NamedTuple):
+    """All that a tensor's size on a GPU depends on."""
+
+    tp: int
+    whole_experts: bool
+    dtype_bytes: int
+    mxfp4_kernel: str
 
 
 def stage_weights(config: EngineConfig, tp: int, stages: list[range]) -> list[int]:
     """Bytes on each GPU of each stage."""
-    facts, width = config.facts, config.dtype_bytes
-    kinds = [layer_kind(facts, config.quantization, layer) for layer in range(facts.layers)]
-    sizes = {kind: _layer_bytes(config, tp, *kind) for kind in set(kinds)}
-    table = Matrix("head", round_up(facts.vocabulary, VOCABULARY_PADDING) // tp, facts.hidden)
-    embedding = _allocated(table, None, width)
-    head = 0 if facts.tied_embeddings else _allocated(table, scheme_for(config.quantization, "head"), width)
-    everywhere = (facts.rope_values or facts.context_limit * facts.head_size) * width
-    if facts.vision and config.options.loads_vision:
-        everywhere += facts.vision.parameters * width // tp
-    ends_everywhere = config.version < ENDS_ON_EVERY_STAGE.get(facts.architecture, ())
+    facts, how = (
+        config.facts,
+        _Loading(tp, config.spec.expert_parallel, config.dtype_bytes, config.mxfp4_kernel),
+    )
+    sizes = {layer: _layer_bytes(layer, how) for layer in facts.kinds}
+    embedding = _tensor_bytes(facts.embeddings, how)
+    head = _tensor_bytes([facts.head], how) if facts.head else 0
+    everywhere = facts.rope_values * how.dtype_bytes + _tower_bytes(config, tp)
+    ends_everywhere = config.version < ENDS_ON_EVERY_STAGE.get(facts.model_type, ())
     weights = []
     for stage in stages:
-        first, last = ends_everywhere or stage.start == 0, ends_everywhere or stage.stop == facts.layers
-        layers = sum(sizes[kind] for kind in kinds[stage.start : stage.stop])
-        ends = embedding * (first or (last and facts.tied_embeddings)) + head * last
-        weights.append(max(layers - int(config.options.offloaded_gib * GIB), 0) + ends + everywhere)
+        first, last = stage.start == 0, stage.stop == len(facts.layers)
+        layers = sum(map(sizes.__getitem__, facts.layers[stage.start : stage.stop]))
+        ends = embedding * (first or ends_everywhere or (last and not facts.head)) + head * (
+            last or ends_everywhere
+        )
+        own = (max(layers - config.options.offloaded_gib * GIB, 0) + ends) * (facts.weight_scale or 1)
+        weights.append(
+            int(own) + everywhere + (_draft_bytes(config, how, embedding * (not first)) if last else 0)
+        )
     return weights
 
 
-def _layer_bytes(config: EngineConfig, tp: int, sparse: bool, quantized: bool) -> int:
-    facts, total = config.facts, 0
-    quantization = config.quantization if quantized else None
-    matrices = list(layer_matrices(facts, sparse, tp, config.spec.expert_parallel))
-    if quantization and quantization.method == "mxfp4" and sparse:
-        matrices = _padded_for_mxfp4(config, matrices)
-    for matrix in matrices:
-        total += _allocated(matrix, scheme_for(quantization, matrix.part), config.dtype_bytes)
-    if facts.latent and scheme_for(quantization, "attention"):
-        # Decoding folds the key and value projections into the query, from an unquantized copy.
-        outputs = facts.heads // tp * (facts.head_size + facts.latent.value_size)
-        total += outputs * facts.latent.kv_rank * config.dtype_bytes
+def _tower_bytes(config: EngineConfig, tp: int) -> int:
+    total = 0
+    for tower in config.towers:
+        # vLLM cuts and quantizes only the towers that it builds from its own layers.
+        value_bytes = 1 if tower.sharded and config.quantizes_at_load else config.dtype_bytes
+        total += (
+            tower.parameters * value_bytes // (tp if tower.sharded and config.options.shards_towers else 1)
+        )
     return total
 
 
-def _padded_for_mxfp4(config: EngineConfig, matrices: list[Matrix]) -> list[Matrix]:
-    """Each GPU generation's kernel rounds the experts up to its own tiles."""
-    up, down = (matrix for matrix in matrices if matrix.part == "experts")
-    hidden, width = down.outputs, down.inputs
-    if uses_triton_mxfp4(config):
-        width = round_up(width, 64)
-        shapes = [(round_up(n, 256), round_up(k, 128)) for n, k in ((2 * width, hidden), (hidden, width))]
-    else:
-        wide = config.gpu and (config.gpu.amd or 10 <= config.gpu.compute_capability < 11)
-        hidden, width = round_up(hidden, 256), round_up(width, 256 if wide else 128)
-        shapes = [(2 * width, hidden), (hidden, width)]
-    biases = Matrix(None, up.copies, 2 * (up.outputs + down.outputs))  # in float32
-    padded = [Matrix("experts", outputs, inputs, up.copies) for outputs, inputs in shapes]
-    return [*(matrix for matrix in matrices if matrix.part != "experts"), *padded, biases]
+def _draft_bytes(config: EngineConfig, how: _Loading, embedding_elsewhere: int) -> int:
+    """A draft that rides on the model's hidden states shares its table of tokens, if that is on its stage."""
+    layers, draft = sum(_layer_bytes(layer, how) for layer in config.draft_layers), config.draft
+    if not draft:
+        return layers + (embedding_elsewhere if layers else 0)
+    if not draft.facts:
+        return (draft.source.checkpoint_bytes or 0) // how.tp
+    facts = draft.facts
+    own_table = _tensor_bytes(facts.embeddings, how) if config.draft_is_whole_model else embedding_elsewhere
+    # Otherwise it has a projection from three of the model's layers.
+    projection = (
+        0 if config.draft_is_whole_model else 3 * config.facts.hidden * facts.hidden * how.dtype_bytes
+    )
+    head = _tensor_bytes([facts.head], how) if facts.head else 0
+    return layers + own_table + projection + head + facts.rope_values * how.dtype_bytes
 
 
-def uses_triton_mxfp4(config: EngineConfig) -> bool:
-    mxfp4 = config.quantization is not None and config.quantization.method == "mxfp4"
-    return mxfp4 and config.gpu is not None and config.gpu.compute_capability == 9.0
+@lru_cache(maxsize=4096)
+def _layer_bytes(layer: Layer, how: _Loading) -> int:
+    total = _tensor_bytes(layer.tensors, how)
+    if layer.expansion and layer.expansion.scheme:
+        # Decoding folds the key and value projections into the query, from an unquantized copy.
+        total += shard(layer.expansion, how.tp).values * how.dtype_bytes
+    return total
 
 
-def _allocated(matrix: Matrix, scheme: Quantization | None, dtype_bytes: int) -> int:
-    return sum(map(_torch_block, matrix_bytes(matrix, scheme, dtype_bytes)))
+def _tensor_bytes(tensors: Iterable[Tensor], how: _Loading) -> int:
+    return sum(
+        _torch_block(size) for held in _as_loaded(tensors, how) for size in held.sizes(how.dtype_bytes)
+    )
+
+
+def _as_loaded(tensors: Iterable[Tensor], how: _Loading) -> Iterator[Shard]:
+    for tensor in tensors:
+        held = shard(tensor, how.tp, how.whole_experts)
+        if tensor.part == "experts" and tensor.scheme and tensor.scheme.mxfp4:
+            held = _padded_for_mxfp4(held, len(tensor.outputs), bool(tensor.inputs.pieces), how.mxfp4_kernel)
+            if how.mxfp4_kernel == "triton":
+                yield Shard(held.outputs, 1, held.copies)  # it widens the biases to float32
+        yield held
+
+
+def _padded_for_mxfp4(held: Shard, gates: int, is_down: bool, kernel: str) -> Shard:
+    """Each kernel rounds the experts up to its own tiles."""
+    hidden, width = (held.outputs, held.inputs) if is_down else (held.inputs, held.outputs // gates)
+    hidden_step, width_step = _MXFP4_TILES[kernel]
+    hidden, width = round_up(hidden, hidden_step), round_up(width, width_step)
+    outputs, inputs = (hidden, width) if is_down else (gates * width, hidden)
+    if kernel == "triton":
+        outputs, inputs = round_up(outputs, 256), round_up(inputs, 128)
+    return held._replace(outputs=outputs, inputs=inputs)
 
 
 def _torch_block(size: int) -> int:

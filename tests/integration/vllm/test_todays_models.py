@@ -1,0 +1,112 @@
+"""Tiny random models under the ids of real ones, on real vLLM for CPUs and through the edge."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import openai
+import pytest
+
+from inferstack.toolchain.cache import build_once, short_digest
+from inferstack.toolchain.vllm import ensure_cpu_vllm
+from tests.testbed.clone import Clone
+from tests.testbed.cluster.hub import Hub, model_folder
+from tests.testbed.local import complete
+
+DENSE = {
+    "model_type": "qwen3",
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 4096,
+}
+HYBRID = DENSE | {
+    "model_type": "qwen3_next",
+    **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+    **{"linear_key_head_dim": 128, "linear_value_head_dim": 128},
+    **{"num_experts": 4, "num_experts_per_tok": 2},
+    **{"moe_intermediate_size": 128, "shared_expert_intermediate_size": 128},
+}
+CITY = {"type": "string", "enum": ["Paris", "Rome"]}
+PARAMETERS = {
+    "type": "object",
+    "properties": {"city": CITY},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+ASKED = {
+    "model": "chat",
+    "messages": [{"role": "user", "content": "What is the weather in Paris?"}],
+    "tools": [{"type": "function", "function": {"name": "weather", "parameters": PARAMETERS}}],
+    "temperature": 0,
+}
+# Random weights would write white space for ever.
+COMPACT = ["--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}']
+
+
+def tiny_model(config):
+    script, text = Path(__file__).with_name("tiny_model.py"), json.dumps(config)
+
+    def write(folder):
+        subprocess.run(
+            [ensure_cpu_vllm() / "bin" / "python", script, model_folder(), text, folder], check=True
+        )
+
+    return build_once(f"testbed-tiny-{short_digest(text, script.read_text())}", write)
+
+
+@contextmanager
+def serving(folder, config, **chat):
+    clone = Clone(folder, "dev-vllm")
+    with Hub(None, real_weights=True, folder=tiny_model(config)) as hub:
+        clone.env["HF_ENDPOINT"] = hub.url
+        clone.target |= {
+            "hosts": ["localhost"],
+            "hubEndpoint": hub.url,
+            "modelDirectory": str(folder / "a cache"),
+        }
+        del clone.deployments["smol"]
+        clone.deployments["chat"] = {"maxModelLen": 2048, "extraArgs": ["--enforce-eager", *COMPACT], **chat}
+        try:
+            clone.up(timeout=1800)
+            yield clone
+        finally:
+            clone.reboot()
+
+
+@pytest.fixture(scope="module")
+def hybrid(tmp_path_factory):
+    with serving(
+        tmp_path_factory.mktemp("hybrid"), HYBRID, model="Qwen/Qwen3-Next-80B-A3B-Instruct"
+    ) as clone:
+        yield clone
+
+
+def test_the_sdk_sends_tools_with_no_parser_in_the_stack_file(hybrid):
+    served = hybrid.outputs()
+    client = openai.OpenAI(base_url=f"{served['endpointUrl']}/v1", api_key=served["apiKey"], max_retries=0)
+    automatic = client.chat.completions.with_raw_response.create(**ASKED, tool_choice="auto", max_tokens=8)
+    assert automatic.status_code == 200 and automatic.parse().usage.completion_tokens > 0
+    named = {"type": "function", "function": {"name": "weather"}}
+    reply = client.chat.completions.create(**ASKED, tool_choice=named, max_tokens=200)
+    (call,) = reply.choices[0].message.tool_calls
+    assert call.function.name == "weather" and json.loads(call.function.arguments)["city"] in CITY["enum"]
+
+
+def test_a_hybrids_predicted_cache_is_what_vllm_logs(hybrid):
+    (row,) = json.loads(hybrid.inferstack("status", "--json").stdout)
+    assert row["kvTokensLogged"] == row["kvTokensPredicted"] > 2048
+
+
+@pytest.mark.thorough
+def test_a_draft_model_is_fetched_loaded_and_counted(tmp_path):
+    speculative = {"model": "org/tiny-draft", "num_speculative_tokens": 2}
+    with serving(tmp_path, DENSE, model="org/tiny", speculative=speculative) as clone:
+        assert complete(clone.outputs(), "chat").json()["usage"]["completion_tokens"] == 4
+        assert "a cache/org--tiny-draft/" in clone.inferstack("logs", "--lines", "1000").stdout
+        (row,) = json.loads(clone.inferstack("status", "--json").stdout)
+        assert row["kvTokensLogged"] == row["kvTokensPredicted"]
