@@ -1,4 +1,4 @@
-"""How long `inferstack plan` takes, beside a Python that only loads the libraries it needs.
+"""How long `inferstack plan` takes, beside the last release and a Python that only loads its libraries.
 
     python -m benchmarks.planner_speed
 
@@ -16,16 +16,20 @@ from pathlib import Path
 
 import yaml
 
-RUNS = 5
-TARGET_SECONDS = {"1 deployment": 0.5, "200 deployments": 2.0}
+from inferstack.plan.models.catalogue import catalogue
+from tests.testbed.releases import RELEASED, released
+
+RUNS = 9
+TARGET_AGAINST_THE_RELEASE = 1.2
+_ITS_CATALOGUE = "from inferstack.plan.models.catalogue import ENTRIES\nfor it in ENTRIES: print(it.id)"
 _FLOOR = "import yaml, pydantic\nclass A(pydantic.BaseModel): a: int"
 
 
-def stack_text(deployments: int) -> str:
-    """Every catalogue model in turn, each with settings of its own so that no search is repeated."""
+def stack_text(deployments: int, known: list[str]) -> str:
+    """Each known model in turn, with settings of its own so that no search is repeated."""
     models = {
         f"model-{n}": {
-            "model": ENTRIES[n % len(ENTRIES)].id,
+            "model": known[n % len(known)],
             "maxModelLen": 2048 + n,
             "minConcurrency": 1 + n % 64,
         }
@@ -43,9 +47,16 @@ def alias_bomb() -> str:
 
 
 def main() -> int:
+    release = str(released().python)
+    listed = subprocess.check_output([release, "-c", _ITS_CATALOGUE], text=True, cwd="/").split()
+    # Kimi K2 needs a key that the release lacks.
+    in_both = [model for model in listed if "Kimi" not in model]
+    todays = [model for model in catalogue() if "Kimi" not in model]
+    compared = ("1 deployment", "200 deployments")
     files = {
-        "1 deployment": (stack_text(1), 0),
-        "200 deployments": (stack_text(200), 0),
+        compared[0]: (stack_text(1, in_both), 0),
+        compared[1]: (stack_text(200, in_both), 0),
+        "200 of today's": (stack_text(200, todays), 0),
         "alias bomb": (alias_bomb(), 2),
         "deep nesting": ("config: " + "[" * 500_000, 2),
         "oversized": ("#" * 50_000_000, 2),
@@ -53,27 +64,30 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         # With bytecode, as an installed package has it.
         env = os.environ | {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
-        commands = {"libraries alone": (["-c", _FLOOR], 0)}
+        commands = {"libraries alone": ([sys.executable, "-c", _FLOOR], 0)}
         for number, (name, (text, status)) in enumerate(files.items()):
             (path := Path(folder, f"Pulumi.s{number}.yaml")).write_text(text)
-            commands[name] = (["-m", "inferstack", "plan", str(path)], status)
+            commands[name] = ([sys.executable, "-m", "inferstack", "plan", str(path)], status)
+            if name in compared:
+                commands[f"{name}, {RELEASED}"] = ([release, *commands[name][0][1:]], status)
         runs = [{name: _time(*command, env) for name, command in commands.items()} for _ in range(1 + RUNS)]
     wall, cpu = (
         {name: statistics.median(run[name][clock] for run in runs[1:]) for name in commands}
         for clock in (0, 1)
     )
-    print(f"{'':18}{'wall':>8}{'CPU':>8}{'CPU ratio':>11}")
+    print(f"{'':26}{'wall':>8}{'CPU':>8}{'CPU ratio':>11}")
     for name in commands:
-        target = f"   target {TARGET_SECONDS[name]} s" if name in TARGET_SECONDS else ""
-        ratio = cpu[name] / cpu["libraries alone"]
-        print(f"{name:18}{wall[name]:6.2f} s{cpu[name]:6.2f} s{ratio:11.1f}{target}")
-    return int(any(wall[name] > seconds for name, seconds in TARGET_SECONDS.items()))
+        print(f"{name:26}{wall[name]:6.2f} s{cpu[name]:6.2f} s{cpu[name] / cpu['libraries alone']:11.1f}")
+    ratios = {name: cpu[name] / cpu[f"{name}, {RELEASED}"] for name in compared}
+    for name, ratio in ratios.items():
+        print(f"{name}: {ratio:.2f} times {RELEASED}'s CPU time. The target is {TARGET_AGAINST_THE_RELEASE}.")
+    return int(max(ratios.values()) > TARGET_AGAINST_THE_RELEASE)
 
 
 def _time(arguments: list[str], status: int, env: dict[str, str]) -> tuple[float, float]:
     """Seconds on the clock, and on the CPU."""
     start, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    done = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True)
+    done = subprocess.run(arguments, env=env, cwd="/", capture_output=True, text=True)
     if done.returncode != status:
         sys.exit(f"{arguments} exited with {done.returncode}:\n{done.stderr}")
     return time.perf_counter() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used

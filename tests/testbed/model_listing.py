@@ -14,7 +14,7 @@ class ModelListing(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.configs, self.gated = configs, gated
         self.commit, self.weights_bytes, self.parameters = FIRST, 12345, None
-        self.paths = []
+        self.paths, self.side_file = [], None
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -38,6 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(404, {}, "RevisionNotFound")
         elif path.startswith("/api/"):
             sizes = {"config.json": 1, "model.safetensors": hub.weights_bytes}
+            sizes |= {"hf_quant_config.json": 1} if hub.side_file else {}
             about = {"id": model, "sha": revision, "gated": model in hub.gated and "manual"}
             about["siblings"] = [{"rfilename": name, "size": size} for name, size in sizes.items()]
             if hub.parameters:
@@ -45,6 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(200, about)
         elif model in hub.gated and self.headers["Authorization"] != f"Bearer {TOKEN}":
             self.answer(401, {}, "GatedRepo")
+        elif path.endswith("/hf_quant_config.json"):
+            self.answer(200, hub.side_file)
         else:
             self.answer(200, hub.configs[model].get(revision, hub.configs[model]))
 

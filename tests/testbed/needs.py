@@ -20,3 +20,10 @@ def shared_data(*parts):
     if not path.exists():
         pytest.skip(f"../shared/data/{'/'.join(parts)} is absent")
     return path
+
+
+def public_configs():
+    """Each `config.json` of that data set, by its model's id with -- for the slash."""
+    files = {file.stem: file for file in shared_data("models").glob("*.json")}
+    files |= {file.parent.name: file for file in shared_data("configs").glob("*/config.json")}
+    return dict(sorted(files.items()))

@@ -95,7 +95,6 @@ def _allow_every_kernel():
 
 
 def build(folder, rendezvous):
-    arguments = json.loads((folder / "arguments.json").read_text())
     config = EngineArgs(
         model=str(folder),
         skip_tokenizer_init=True,
@@ -103,7 +102,8 @@ def build(folder, rendezvous):
         enforce_eager=True,
         enable_prefix_caching=False,
         allow_deprecated_quantization=True,
-        **arguments,
+        max_model_len=512,
+        mamba_ssm_cache_dtype="float32",
     ).create_engine_config()
     with set_current_vllm_config(config):
         init_distributed_environment(1, 0, f"file://{rendezvous}", 0, "gloo")

@@ -68,7 +68,7 @@ def compare(configs):
 
 
 def _as_published(config):
-    """Some public copies are cut short in ways that vLLM reads otherwise. No repository's own code is at hand."""
+    """Fills in what some public copies cut short, and drops what needs a repository's own code."""
     config = json.loads(json.dumps(config))
     text = config.get("text_config", config)
     for part in (config, text):

@@ -23,7 +23,7 @@ from inferstack.spec.kubernetes import LwsTarget
 from inferstack.spec.load import load_stack
 from tests.testbed.model_listing import FIRST, SECOND, TOKEN, ModelListing
 from tests.testbed.needs import require
-from tests.unit.plan.support import H100, LLAMA_8B, LLAMA_70B, SMOL, TINY, shape
+from tests.unit.plan.support import H100, LLAMA_8B, LLAMA_70B, SMOL, TINY, figures_of, shape
 
 CONFIGS = {FIRST: TINY, SECOND: TINY | {"max_position_embeddings": 8192}}
 
@@ -59,7 +59,8 @@ def test_the_real_hub_agrees_with_the_catalogue(tmp_path):
         found = ModelFinder(tmp_path, {}).from_hub(ModelSource("hub", SMOL), "")
     except Refusal as refusal:
         require(False, f"the Hub is out of reach: {refusal}")
-    assert facts_from_config(found.config) == entry.facts
+    assert figures_of(facts_from_config(found.config)) == figures_of(entry.facts)
+    assert ModelFinder(tmp_path, {}).hub.header_bytes(SMOL, found.commit) == 2 * 134_515_008
     assert found.checkpoint_bytes == pytest.approx(checkpoint_bytes(entry.facts), rel=0.001)
 
 
@@ -68,6 +69,34 @@ def test_only_metadata_and_the_config_are_fetched(hub, write):
     assert planned.model == ModelSource("hub", "org/open", FIRST, False, 12345)
     assert hub.paths == ["/api/models/org/open", f"/org/open/resolve/{FIRST}/config.json"]
     assert "inferstack lock" in planned.warnings[0]
+
+
+def test_the_side_file_is_fetched_and_locked(hub, write):
+    plain = chat(write("org/open"))
+    hub.side_file = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["lm_head"]}}
+    file = write("org/open")
+    assert main(["lock", str(file)]) == 0
+    hub.stop()
+    layers_gib = 4 * 16 * 2**20 * 2 / 2**30
+    saved = plain.memory.weights_gib - chat(file).memory.weights_gib
+    assert saved == pytest.approx(layers_gib * (1 - 4.5 / 16), rel=0.01)
+
+
+def test_the_files_give_the_weights_of_an_unknown_family(hub, write):
+    hub.configs["org/open"], hub.parameters = TINY | {"model_type": "novel"}, 100 * 10**9
+    assert shape(chat(write("org/open"))) == (4, 1, 1, 4)
+
+
+def test_a_draft_is_locked_with_the_model(hub, write):
+    file = write("org/open", speculative={"model": "org/gated", "num_speculative_tokens": 2})
+    hub.gated = ()
+    assert main(["lock", str(file)]) == 0
+    locked, hub.commit = chat(file), SECOND
+    assert main(["lock", str(file)]) == 0
+    assert chat(file) == locked and locked.draft.revision == FIRST
+    assert main(["lock", str(file), "--update"]) == 0
+    hub.stop()
+    assert f"org--gated/{SECOND}" in " ".join(vllm_launch(chat(file), "/models").argv)
 
 
 def test_the_catalogue_and_model_config_never_ask(hub, write, tmp_path):
@@ -164,7 +193,7 @@ def test_a_damaged_lock_is_refused_and_left_alone(write, text, words):
 
 
 def test_the_lock_has_the_config_less_its_bulk_so_a_better_planner_needs_no_update(hub, write, monkeypatch):
-    hybrid = TINY | {"mamba_d_state": 16, "time_step_limit": [0.0, float("inf")]}
+    hybrid = TINY | {"cross_attention_layers": [1], "time_step_limit": [0.0, float("inf")]}
     hub.configs["org/open"] = hybrid | {"id2label": {str(number): "x" for number in range(1000)}}
     file = write("org/open", tensorParallelSize=1)
     assert main(["lock", str(file)]) == 0

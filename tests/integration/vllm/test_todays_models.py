@@ -26,10 +26,14 @@ DENSE = {
 }
 HYBRID = DENSE | {
     "model_type": "qwen3_next",
-    **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
-    **{"linear_key_head_dim": 128, "linear_value_head_dim": 128},
-    **{"num_experts": 4, "num_experts_per_tok": 2},
-    **{"moe_intermediate_size": 128, "shared_expert_intermediate_size": 128},
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 128,
+    "shared_expert_intermediate_size": 128,
 }
 CITY = {"type": "string", "enum": ["Paris", "Rome"]}
 PARAMETERS = {
@@ -44,8 +48,6 @@ ASKED = {
     "tools": [{"type": "function", "function": {"name": "weather", "parameters": PARAMETERS}}],
     "temperature": 0,
 }
-# Random weights would write white space for ever.
-COMPACT = ["--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}']
 
 
 def tiny_model(config):
@@ -70,7 +72,7 @@ def serving(folder, config, **chat):
             "modelDirectory": str(folder / "a cache"),
         }
         del clone.deployments["smol"]
-        clone.deployments["chat"] = {"maxModelLen": 2048, "extraArgs": ["--enforce-eager", *COMPACT], **chat}
+        clone.deployments["chat"] = {"maxModelLen": 2048, "extraArgs": ["--enforce-eager"], **chat}
         try:
             clone.up(timeout=1800)
             yield clone
@@ -92,7 +94,10 @@ def test_the_sdk_sends_tools_with_no_parser_in_the_stack_file(hybrid):
     automatic = client.chat.completions.with_raw_response.create(**ASKED, tool_choice="auto", max_tokens=8)
     assert automatic.status_code == 200 and automatic.parse().usage.completion_tokens > 0
     named = {"type": "function", "function": {"name": "weather"}}
-    reply = client.chat.completions.create(**ASKED, tool_choice=named, max_tokens=200)
+    # The grammar allows white space between the parts of JSON, and random weights would write it for ever.
+    vocabulary = json.loads((model_folder() / "tokenizer.json").read_text())["model"]["vocab"]
+    onwards = {vocabulary[mark]: 100 for mark in '{":}'}
+    reply = client.chat.completions.create(**ASKED, tool_choice=named, max_tokens=200, logit_bias=onwards)
     (call,) = reply.choices[0].message.tool_calls
     assert call.function.name == "weather" and json.loads(call.function.arguments)["city"] in CITY["enum"]
 

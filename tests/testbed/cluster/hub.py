@@ -1,5 +1,6 @@
 """A mirror of the Hugging Face Hub for pods, which have no route to the real one."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -37,21 +38,23 @@ class Hub(ThreadingHTTPServer):
     The weights are a placeholder unless `real_weights`. Revisions differ in generation_config.json.
     """
 
-    def __init__(self, cluster, *, real_weights=False):
+    def __init__(self, cluster, *, real_weights=False, folder=None):
+        """With no cluster it is on loopback. `folder` has other files to serve."""
         self.token = None
         """When set, any other is answered with 401."""
         self.downloads = []
         """The revision and name of each file sent."""
         self.files = {**_NOT_FOR_THE_ENGINE, "model.safetensors": bytes(2**16)}
-        for path in model_folder().glob("*" if real_weights else "*.json"):
+        for path in (folder or model_folder()).glob("*" if real_weights else "*.json"):
             if path.is_file():
                 self.files[path.name] = path.read_bytes()
         self._digests = {}
-        with cluster.network():
-            super().__init__((NODE_ADDRESS, 0), _Handler, bind_and_activate=False)
+        address = NODE_ADDRESS if cluster else "127.0.0.1"
+        with cluster.network() if cluster else contextlib.nullcontext():
+            super().__init__((address, 0), _Handler, bind_and_activate=False)
         self.socket.bind(self.server_address)  # HTTPServer's own would look up the address's name
         self.server_activate()
-        self.url = f"http://{NODE_ADDRESS}:{self.socket.getsockname()[1]}"
+        self.url = f"http://{address}:{self.socket.getsockname()[1]}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):

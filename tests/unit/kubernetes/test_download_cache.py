@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from inferstack.engines.scripts.download import SERVED, download, how_to_make_room, link_same_commit
+from inferstack.engines.scripts.download import SERVED, download, how_to_make_room, link_same_commit, main
 
 
 def filled(root, revision, commit, complete=True):
@@ -54,6 +54,25 @@ def test_holders_of_one_name_in_two_places_keep_their_own_and_inherit_an_older_e
         "chat@here",
         "chat@there",
     }
+
+
+def test_a_draft_is_held_beside_its_model_and_let_go_once_the_model_moves_on(tmp_path, monkeypatch):
+    def run(revision, *more):
+        if revision != "a":
+            filled(tmp_path, revision, revision)
+        monkeypatch.setattr(
+            "sys.argv", ["download", "org/model", revision, str(tmp_path), "--holder=chat", *more]
+        )
+        assert main() == 0
+        return "".join(sorted(folder.name for folder in (tmp_path / "org--model").iterdir()))
+
+    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setattr("os.umask", lambda _: 0)
+    for holder, revision in (("chat", "a"), ("draft:chat", "x")):
+        filled(tmp_path, revision, revision)
+        download("org/model", revision, tmp_path, holder, [])
+    assert run("a", "--beside=draft=org/model@x") == "ax"
+    assert [run(revision) for revision in "abc"] == ["ax", "abx", "bc"]
 
 
 def test_a_cut_file_is_fetched_again_from_a_mirror_that_lists_no_sizes(tmp_path, monkeypatch):

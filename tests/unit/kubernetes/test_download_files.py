@@ -34,6 +34,19 @@ def test_mistrals_own_format_is_fetched_where_there_is_no_other_tokenizer():
     assert files_to_load([*own, "model.safetensors"]) == own
 
 
+def test_shards_in_a_folder_are_fetched_where_the_index_names_them():
+    shards = ["weights/a.safetensors", "weights/b.safetensors"]
+    names = [*BESIDE, *shards, "original/model.safetensors"]
+    assert files_to_load(names, indexed=[*shards, "../absent"]) == sorted([*BESIDE, *shards])
+
+
+def test_a_deployment_can_name_more_files_and_is_told_of_a_pattern_that_matches_none():
+    more = ["speech_tokenizer/config.json", "speech_tokenizer/model.safetensors"]
+    assert files_to_load([*SHARDS, *more], ["speech_tokenizer/*"]) == sorted([*SHARDS, *more])
+    with pytest.raises(DownloadError, match="none of its files matches speach"):
+        files_to_load([*SHARDS, *more], ["speach/*"])
+
+
 def test_a_repository_without_weights_is_refused():
     with pytest.raises(DownloadError, match="no safetensors"):
         files_to_load(["config.json", "model-q4.gguf"])

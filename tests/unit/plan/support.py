@@ -1,5 +1,6 @@
 """Builders that start from a valid stack, so that a test states only its difference."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -53,6 +54,12 @@ def refused(model=LLAMA_8B, target=H100, **settings):
 def shape(planned):
     it = planned.topology
     return it.tensor_parallel_size, it.pipeline_parallel_size, it.nodes, it.gpus_per_node
+
+
+def figures_of(facts):
+    """In a form that compares: a layer is equal only to itself."""
+    figures = {field.name: getattr(facts, field.name) for field in dataclasses.fields(facts)}
+    return figures | {name: [vars(it) for it in figures[name]] for name in ("layers", "draft_layers")}
 
 
 def config_file(folder, config):

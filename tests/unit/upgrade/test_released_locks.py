@@ -33,7 +33,7 @@ A_NEW_PLANNER = (
     ("spec/deployment.py", 'kv_cache_dtype: Text = "auto"', 'kv_cache_dtype: Text = "fp8"'),
     ("plan/models/families.py", '"attn_layer_period": 8', '"attn_layer_period": 2'),
     ("plan/vllm/recipes.py", '{TOOLS: "llama3_json"}', '{TOOLS: "pythonic"}'),
-    ("plan/models/quantization.py", "NVFP4 = Scheme(4,", "NVFP4 = Scheme(5,"),
+    ("plan/models/quantization.py", "group=16, scale_bits=8", "group=16, scale_bits=12"),
 )
 
 
