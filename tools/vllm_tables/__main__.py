@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from inferstack import versions
+from inferstack.plan.vllm.tables import VllmRelease
 from inferstack.spec.scalars import version_key
 from inferstack.toolchain.cache import build_once, short_digest
 from tools.vllm_tables import Fact, flags, recipes, registries
@@ -60,10 +61,13 @@ def main() -> None:
             section,
             ((k, {e: "" if e and s == it[""] else s for e, s in it.items()}) for k, it in rows.items()),
         )
-    write("recipes", recipes.flags_by_model(Source("vllm", versions.VLLM)).items())
     transformers = list(published("transformers"))[-1]
     known_types = registries.transformers_model_types(Source("transformers", transformers))
     write("sources", {"vllm": releases, "transformers": transformers, "itsModelTypes": known_types}.items())
+    # These read the tables above.
+    default = Source("vllm", versions.VLLM)
+    write("recipes", recipes.flags_by_model(default).items())
+    write("onlyInRecipes", [(versions.VLLM, recipes.names_beyond(default, VllmRelease(versions.VLLM)))])
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ _TYPES = (
 )
 # In the order in which vLLM tries them. A flag of any other type takes some text.
 _KINDS = {"bool": "switch", "tuple": "list", "list": "list", "set": "list", "int": "int", "float": "float"}
+_OPPOSITES = {"enable": "disable", "disable": "enable"}
 
 
 class _Types:
@@ -54,11 +55,22 @@ class _Types:
 
 
 def flag_facts(source: Source) -> Iterator[Fact]:
+    facts = list(_declared(source))
+    yield from facts
+    if any("class EnableDisableAction" in text for _, text in source.texts(r"vllm/utils/argparse_utils\.py")):
+        for flag in (fact[1] for fact in facts if fact[0] == "flags" and fact[2] == "switch"):
+            verb, _, rest = flag[2:].partition("-")
+            if verb in _OPPOSITES:
+                yield "aliases", f"--{_OPPOSITES[verb]}-{rest}", f"--no-{flag[2:]}"
+
+
+def _declared(source: Source) -> Iterator[Fact]:
     types = _Types(source)
     for tree in source.trees(_PARSERS):
         text = ast.unparse(tree)
         classes = dict(re.findall(r"(\w+) = get_kwargs\((\w+)\)\n", text))
         retyped = set(re.findall(r"(\w+)(?:_kwargs|'\])\['(?:type|action)'\] = ", text))
+        retyped.add("max_model_len")  # it takes `auto` too
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".add_argument"):
                 yield from _added(node, types, classes, retyped)

@@ -6,6 +6,9 @@ from typing import Any
 import yaml
 
 from inferstack.plan.flags import read_flags
+from inferstack.plan.vllm.tables import VllmRelease, runs
+from inferstack.plan.vllm.vocabulary import slips
+from inferstack.spec.deployment import Deployment
 from tools.vllm_tables.sources import Source
 
 _KEPT = ("--tool-call-parser", "--reasoning-parser", "--tokenizer-mode")
@@ -14,6 +17,24 @@ _TRUST = "--trust-remote-code"
 
 def recipes(source: Source) -> Iterator[dict[str, Any]]:
     return (yaml.load(text, yaml.CSafeLoader) for _, text in source.texts(r"recipes/models/.*\.yaml"))
+
+
+def argument_lists(node: Any) -> Iterator[tuple[str, ...]]:
+    """Every list of arguments in a recipe, for any variant and any hardware."""
+    for key, value in node.items() if isinstance(node, dict) else ():
+        if str(key).endswith("args") and key != "remove_args" and isinstance(value, list):
+            yield tuple(map(str, value))
+        yield from argument_lists(value)
+
+
+def names_beyond(source: Source, release: VllmRelease) -> list[str]:
+    """What the recipes use and the release lacks, which belongs to plugins and other builds.
+
+    A flag that it has dropped is no such name, even where a recipe for an older image still has it.
+    """
+    lists = (words for recipe in recipes(source) for words in argument_lists(recipe))
+    found = (slip for words in lists for slip in slips(Deployment(model="", extra_args=words), release))
+    return sorted({slip.lacking for slip in found if slip.lacking and not runs("flags", slip.lacking)})
 
 
 def flags_by_model(source: Source) -> dict[str, dict[str, str]]:

@@ -142,7 +142,7 @@ def _plan_locked(
         held.pop("max_model_len", None)
         same_model &= model.source.checkpoint_bytes == locked.weights_bytes
     try:
-        plan = _plan(name, resolved, request, held, warnings)
+        plan = _plan(name, resolved, replace(request, held_flags=locked.defaults.flags), held, warnings)
         plan = replace(plan, defaults=locked.defaults, parsers=held_parsers(locked, given, plan.parsers))
         if same_model and not restarts(locked, lock_entry(plan)):
             return plan

@@ -28,6 +28,8 @@ class Request:
     draft: Model | None = None
     held: frozenset[str] = frozenset()
     """The keys, by their Python names, that the lock file gives a value."""
+    held_flags: tuple[str, ...] | None = None
+    """Our own flags, where the lock file holds them."""
 
 
 @dataclass(frozen=True)

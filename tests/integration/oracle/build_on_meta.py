@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest import mock
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", VLLM_LOGGING_LEVEL="ERROR")
+os.environ.update(TRANSFORMERS_VERBOSITY="error")
 os.environ.update(GLOO_SOCKET_IFNAME="lo", VLLM_HOST_IP="127.0.0.1", OMP_NUM_THREADS="1")
 
 import torch
@@ -112,6 +113,7 @@ def build(folder, rendezvous):
         with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"):
             model = initialize_model(config)
         layers = config.compilation_config.static_forward_context.items()
+        layers = [(name, it) for name, it in layers if not getattr(it, "kv_sharing_target_layer_name", None)]
         specs = {
             name: it.get_kv_cache_spec(config) for name, it in layers if hasattr(it, "get_kv_cache_spec")
         }

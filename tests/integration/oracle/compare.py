@@ -85,7 +85,7 @@ def _as_published(config):
         described["ignore"] = sorted(
             {it.replace(".layers.*.", f".layers.{n}.") for it in names for n in layers}
         )
-    if "visual" in described.get("modules_to_not_convert", ()):
+    if "visual" in (described.get("modules_to_not_convert") or ()):
         inside = ("attn.qkv", "attn.proj", "mlp.linear_fc1", "mlp.linear_fc2")
         blocks = [f"blocks.{n}.{it}" for n in range(config["vision_config"]["depth"]) for it in inside]
         names = (*blocks, "merger.linear_fc1", "merger.linear_fc2")

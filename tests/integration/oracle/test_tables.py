@@ -10,7 +10,7 @@ from inferstack.plan.vllm.tables import VllmRelease
 from inferstack.plan.vllm.vocabulary import slips
 from inferstack.spec.deployment import Deployment
 from inferstack.toolchain.vllm import ensure_cpu_vllm
-from tools.vllm_tables.recipes import recipes
+from tools.vllm_tables.recipes import argument_lists, recipes
 from tools.vllm_tables.sources import Source
 
 pytestmark = pytest.mark.thorough
@@ -25,21 +25,15 @@ print(json.dumps({name: it.nargs == 0 for it in actions for name in it.option_st
 """
 
 
-def argument_lists(node, path=()):
-    for key, value in node.items() if isinstance(node, dict) else ():
-        if str(key).endswith("args") and key != "remove_args" and isinstance(value, list):
-            yield (*path, key), tuple(map(str, value))
-        yield from argument_lists(value, (*path, key))
-
-
-def test_no_flag_of_a_recipe_is_unknown():
-    release, found, checked = VllmRelease(versions.VLLM), [], 0
+def test_no_flag_of_a_recipe_is_refused_as_unknown_on_the_image_that_it_names():
+    refused, checked = [], 0
     for recipe in recipes(Source("vllm", versions.VLLM)):
-        for path, words in argument_lists(recipe):
+        release = VllmRelease(versions.VLLM, stock=not isinstance(recipe["model"].get("docker_image"), str))
+        for words in argument_lists(recipe):
             checked += 1
-            for slip in slips(Deployment(model="m", extra_args=words), release):
-                found.append((recipe["model"]["model_id"], ".".join(map(str, path)), slip.message))
-    assert checked > 1000 and found == []
+            found = slips(Deployment(model="m", extra_args=words), release)
+            refused += [(recipe["model"]["model_id"], it.message) for it in found if it.is_sure(release)]
+    assert checked > 1000 and refused == []
 
 
 def test_the_table_has_just_the_flags_of_real_vllms_parser():

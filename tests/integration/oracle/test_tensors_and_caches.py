@@ -42,6 +42,14 @@ OTHER_FAMILIES = {
         "conv_L_cache": 3,
     }
     | {"block_dim": 1024, "conv_dim": 1024, "block_auto_adjust_ff_dim": True, "tie_word_embeddings": True},
+    "Mamba2ForCausalLM": {
+        "model_type": "mamba2",
+        "num_heads": 32,
+        "head_dim": 64,
+        "state_size": 128,
+        "n_groups": 8,
+    }
+    | {"tie_word_embeddings": False},
     "Gemma4ForCausalLM": {"model_type": "gemma4_text", "head_dim": 256, "global_head_dim": 512}
     | {"layer_types": ["sliding_attention", "full_attention"] * 4, "sliding_window": 512}
     | {"num_kv_shared_layers": 4, "use_double_wide_mlp": True, "hidden_size_per_layer_input": 256}

@@ -45,7 +45,9 @@ PARAMETERS = {
 ASKED = {
     "model": "chat",
     "messages": [{"role": "user", "content": "What is the weather in Paris?"}],
-    "tools": [{"type": "function", "function": {"name": "weather", "parameters": PARAMETERS}}],
+    "tools": [
+        {"type": "function", "function": {"name": "weather", "parameters": PARAMETERS, "strict": True}}
+    ],
     "temperature": 0,
 }
 

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from inferstack.plan.models.catalogue import catalogue
+from inferstack.plan.models.config_json import facts_from_config
+from inferstack.plan.models.tensors import parameter_count
 from inferstack.spec.gpus import find_gpu
 from tests.unit.plan.support import H100, LLAMA_8B, TINY, config_file, plan, pool, refused, shape
 
@@ -102,6 +104,15 @@ def test_the_side_file_is_read_beside_a_config_json_and_nowhere_else(tmp_path):
     files = config_file(tmp_path, config), str(tmp_path / "other.json")
     sizes = [shape(plan("org/m", pool("B200", 8), modelConfig=it, maxModelLen="32k"))[0] for it in files]
     assert sizes == [4, 8]
+
+
+def test_a_pruned_model_has_only_the_blocks_that_its_config_lists():
+    whole = {"attention": {"n_heads_in_group": 4}, "ffn": {"ffn_mult": 3.0}}
+    pruned = {"attention": {"no_op": True}, "ffn": {"ffn_mult": 1.5}}
+    facts = facts_from_config(TINY | {"block_configs": [whole, pruned] * 2})
+    assert [len(layer.caches) for layer in facts.layers] == [1, 0, 1, 0]
+    layers = 2 * 1024 * (2 * 1024 + 2 * 256 + 3 * 2048 + 3 * 1024)
+    assert parameter_count(facts) == pytest.approx(layers + 2 * 32000 * 1024, rel=0.001)
 
 
 def test_an_encoder_has_weights_and_no_cache_and_keeps_its_own_length(tmp_path):

@@ -11,12 +11,17 @@ from tests.unit.plan.support import CPU, SMOL, plan, refused
     ("settings", "words"),
     [
         ({"extraArgs": ["--enable-prefix-cashing"]}, "Did you mean --enable-prefix-caching?"),
-        ({"extraArgs": ["--disable-log-requests"]}, "It was last in 0.16.0."),
+        ({"extraArgs": ["--disable-log-requests"], "engineVersion": "0.32.0"}, "It was last in 0.16.0."),
         ({"extraArgs": ["--swap-space", "4"], "engineVersion": "0.18.0"}, "It was last in 0.17.1."),
         (
             {"extraArgs": ["--language-model-only"], "engineVersion": "0.15.1"},
             "Set engineVersion 0.17.0 or later",
         ),
+        (
+            {"extraArgs": ["--disable-prefix-caching"], "engineVersion": "0.32.0"},
+            "has no --disable-prefix-caching",
+        ),
+        ({"extraArgs": ["--disable-expert-parallel"]}, "set the deployment's expertParallel"),
         ({"extraArgs": ["--enable-l"]}, "is short for several flags"),
         ({"extraArgs": ["--enforce-eager", "true"]}, "takes no value"),
         ({"extraArgs": ["--enable-prefix-caching=False"]}, "--no-enable-prefix-caching to turn it off"),
@@ -56,6 +61,13 @@ def test_what_vllm_would_stop_at_is_refused_once(settings, words):
     [
         {"extraArgs": ["--enable_prefix_caching", "--no-async-scheduling", "--max-num-batched-tokens", "8k"]},
         {"extraArgs": ["--disable-log-requests"], "engineVersion": "0.16.0"},
+        {
+            "extraArgs": [
+                "--disable-log-requests",
+                "--disable-prefix-caching",
+                "--enable-hybrid-kv-cache-manager",
+            ]
+        },
         {"extraArgs": ["--enforce-e", "-O", "2", "--moe-backend", "FLASHINFER-CUTLASS"]},
         {"extraArgs": ["--attention-backend", "flashinfer", "--attention_config.use_trtllm_attention=0"]},
         {"extraArgs": ["--compilation-config", '{"max_cudagraph_capture_size": 1k}']},
@@ -83,6 +95,18 @@ def test_what_vllm_takes_passes_with_no_word(settings):
 def test_for_a_build_with_no_table_it_is_a_warning(build):
     planned = plan(**build, extraArgs=["--enable-prefix-cashing"])
     assert any("Did you mean --enable-prefix-caching?" in text for text in planned.warnings)
+
+
+def test_a_plugins_name_that_a_recipe_uses_is_a_warning():
+    assert "A plugin or another build may take it" in str(plan(toolParser="ernie5").warnings)
+
+
+def test_the_opposite_of_a_switch_counts_as_its_negation():
+    by_verb, by_no = (
+        plan("Qwen/Qwen3.5-9B", maxModelLen=4096, extraArgs=[it]).memory
+        for it in ("--disable-prefix-caching", "--no-enable-prefix-caching")
+    )
+    assert by_verb == by_no != plan("Qwen/Qwen3.5-9B", maxModelLen=4096).memory
 
 
 def test_a_variable_that_vllm_no_longer_reads_is_warned_of():

@@ -9,6 +9,7 @@ from inferstack.plan.models.feed_forward import dense, experts
 from inferstack.plan.models.keys import SPELLINGS, Keys
 from inferstack.plan.models.layers import Layer, whole
 from inferstack.plan.models.recurrent import recurrent
+from inferstack.plan.models.tensors import round_up
 
 _MOST_LAYERS = 1024
 _NAMES = {
@@ -72,11 +73,11 @@ _UNINDEXED_BY_KEY: dict[str, Callable[[Any, int, Keys], object]] = {
 }
 # Figures that layers of one kind have of their own.
 _OWN_FIGURES = {
-    "full": {"head_size": "global_head_dim", "kv_heads": "num_global_key_value_heads"},
+    "full": {"head_size": "global_head_dim", "kv_heads": "global_kv_heads"},
     "window": {
-        "heads": "swa_num_attention_heads",
-        "kv_heads": "swa_num_key_value_heads",
-        "head_size": "swa_head_dim",
+        "heads": "window_heads",
+        "kv_heads": "window_kv_heads",
+        "head_size": "window_head_size",
         "v_head_dim": "swa_v_head_dim",
     },
 }
@@ -136,6 +137,7 @@ def _recipes(keys: Keys, depth: int) -> list[_Recipe]:
         kind = kind_rules[0][0](kind_rules[0][1], layer, keys) if kind_rules else "window"
         figures = {name: _at(values, layer) for name, values in listed}
         figures |= {_BY_SPELLING.get(key, key): it for key, it in by_number.get(layer, {}).items()}
+        figures |= _block_figures(keys, blocks[layer]) if (blocks := keys.get("block_configs")) else {}
         figures["indexed"] = not any(rule(value, layer, keys) for rule, value in index_rules)
         if layer >= first_borrower:
             figures |= {"borrows_cache": True, "mlp_factor": 2 if keys.get("use_double_wide_mlp") else 1}
@@ -144,7 +146,23 @@ def _recipes(keys: Keys, depth: int) -> list[_Recipe]:
     return recipes
 
 
+def _block_figures(keys: Keys, block: dict[str, Any]) -> dict[str, Any]:
+    """A layer of a model that a search has pruned, as Llama-Nemotron's are."""
+    attends, ffn = Keys(block["attention"]), Keys(block["ffn"])
+    width = ffn.count("intermediate_size") or round_up(
+        int(2 * (ffn.get("ffn_mult") or 0) * keys.size("hidden") / 3), 256
+    )
+    return {
+        "kv_heads": keys.size("heads") // attends.size("n_heads_in_group", 1),
+        "mlp_width": width,
+        "no_mixer": bool(attends.get("no_op")),
+        "no_mlp": bool(ffn.get("no_op")),
+    }
+
+
 def _build(keys: Keys, recipe: _Recipe) -> Layer:
+    if keys.get("attention_k_eq_v"):
+        keys |= {"global_kv_heads": keys.count("num_global_key_value_heads")}
     own = {name: value for name, key in _OWN_FIGURES.get(recipe.kind, {}).items() if (value := keys.get(key))}
     keys = keys | own | dict(recipe.figures)
     hidden = keys.size("hidden")
@@ -161,7 +179,8 @@ def _build(keys: Keys, recipe: _Recipe) -> Layer:
         return Layer((whole(1, hidden),)) + layer
     if per_layer_input := keys.count("hidden_size_per_layer_input"):
         layer += Layer((whole(2 * per_layer_input, hidden),))
-    return Layer((whole(2, hidden),)) + layer + (experts if recipe.has_experts else dense)(keys)
+    mlp = Layer() if keys.get("no_mlp") else (experts if recipe.has_experts else dense)(keys)
+    return Layer((whole(2, hidden),)) + (Layer() if keys.get("no_mixer") else layer) + mlp
 
 
 def _draft(keys: Keys, recipes: list[_Recipe]) -> Layer:

@@ -35,7 +35,8 @@ def _by_heads(keys: Keys) -> Layer:
     value_size = keys.size("v_head_dim", size)
     kv_heads = keys.size("kv_heads", 1 if keys.get("multi_query") else keys.size("heads"))
     cached = by_heads(kv_heads, size + value_size, "KV heads", copied=True)
-    outputs = [_query_heads(keys, size * (2 if keys.get("gated_attention") else 1)), cached]
+    outputs = [_query_heads(keys, size * (2 if keys.get("gated_attention") else 1))]
+    outputs += [] if keys.get("borrows_cache") else [cached]
     caches = [TokenCache(cached, window=keys.count("span"), chunked=bool(keys.get("chunked")))]
     if keys.get("indexed") and (index_size := keys.count("sparse_attention_config.sparse_index_dim")):
         index_heads = keys.size("sparse_attention_config.sparse_num_index_heads")

@@ -65,7 +65,11 @@ def facts_from_config(config: Config) -> ModelFacts:
 def _facts(outer: Keys) -> ModelFacts:
     text = outer.get("text") or {}
     model_type = str(text.get("model_type") or outer.get("model_type") or "unnamed")[:60]
-    keys = Keys(FAMILIES.get(model_type, {}) | _without(outer.config, SPELLINGS) | text)
+    family = FAMILIES.get(model_type, {})
+    keys = Keys(family | _without(outer.config, SPELLINGS) | _without(text, SPELLINGS))
+    keys |= {name: keys.get(key) for name, key in family.get("spellings", {}).items()}
+    if model_type not in FAMILIES and not keys.get("mlp_width"):
+        keys |= {"mlp_width": keys.get("hidden")}  # a lower bound, where a family's usual width is not known
     gated = model_type in FAMILIES or keys.get("activation") not in _UNGATED_ACTIVATIONS
     keys |= {"gated_mlp": keys.config.get("gated_mlp", gated), "encoder": _is_encoder(model_type, keys)}
     layers, draft_layers, unknown_kinds = arrange(keys)

@@ -10,7 +10,9 @@ defaults of the family's class in transformers or vLLM. These keys are our own:
     single_blocks   a layer is a mixer or an MLP, and not both
     both_mixers     every layer has attention beside a recurrent state
     experts_beside  a layer has its dense MLP beside its experts, which are not inside that module
-    float32_router, expert_bias
+    float32_router  its routers are kept in float32
+    expert_bias     its experts have biases
+    spellings       a figure of `keys.py`, and the key that only this family has it under
 """
 
 from typing import Any
@@ -51,6 +53,8 @@ FAMILIES: dict[str, _Defaults] = {
     **_each("glm glm4 glm4_moe_lite granite granitemoe granitemoeshared internlm2 internlm3 mimo", {}),
     **_each("ministral ministral3 mixtral olmo2 olmo3 olmoe phi3 phimoe seed_oss stablelm", {}),
     **_each("exaone4 exaone_moe ernie4_5 ernie4_5_moe qwen3_vl_text qwen3_vl_moe_text", {}),
+    **_each("granitemoehybrid laguna nemotron-nas solar_open", {}),
+    "lfm2": _TIED,
     **_each("qwen2 qwen2_moe qwen2_vl qwen2_5_vl qwen2_vl_text qwen2_5_vl_text qwen3_moe", _QWEN),
     **_each("qwen3_next qwen3_5_text qwen3_5_moe_text", _QWEN_HYBRID),
     **_each("glm4_moe minimax_m2", {"float32_router": True}),
@@ -67,11 +71,11 @@ FAMILIES: dict[str, _Defaults] = {
     "gemma4_text": _TIED | {"experts_beside": True, "sliding_window_pattern": 6},
     "gpt_neox": _PLAIN_MLP | {"partial_rotary_factor": 0.25},
     "gpt_oss": {"head_dim": 64, "sliding_window": 128, "sliding_window_pattern": 2, "expert_bias": True},
-    "granitemoehybrid": {},
     "jamba": {"no_rope": True, "attn_layer_period": 8, "attn_layer_offset": 4},
     "kimi_linear": {"no_rope": True},
     "llama": _LLAMA,
     "llama4_text": {"attention_chunk_size": 8192, "sliding_window_pattern": 4, "n_shared_experts": 1},
+    "mamba2": _STATE_ONLY | {"spellings": {"mamba_heads": "num_heads", "mamba_head_size": "head_dim"}},
     "minimax_m3_vl": {"float32_router": True, "num_nextn_predict_layers": 1},
     "mistral": _LLAMA | {"intermediate_size": 14336, "num_key_value_heads": 8, "sliding_window": 4096},
     "nemotron_h": _PLAIN_MLP
@@ -85,7 +89,7 @@ FAMILIES: dict[str, _Defaults] = {
 UNMODELLED_KEYS = {
     "is_encoder_decoder": "has cross-attention",
     "cross_attention_layers": "has cross-attention",
-    "block_configs": "describes each layer in a form of its own",
+    "zero_expert_num": "has two blocks of attention in each layer",
     "dsa_config": "has sparse attention of a form that is not modelled",
 }
 

@@ -20,6 +20,9 @@ SPELLINGS = {
     "activation": "mlp_hidden_act hidden_act hidden_activation activation_function activation",
     "window": "sliding_window sliding_window_size",
     "window_period": "sliding_window_pattern global_attn_every_n_layers",
+    "window_heads": "swa_num_attention_heads attention_other_setting.num_attention_heads",
+    "window_kv_heads": "swa_num_key_value_heads attention_other_setting.num_attention_groups",
+    "window_head_size": "swa_head_dim attention_other_setting.head_dim",
     "gated_attention": "attn_output_gate attention_output_gate mla_use_output_gate",
     "experts": "n_routed_experts num_local_experts num_experts moe_num_experts num_routed_experts",
     "active_experts": "num_experts_per_tok num_experts_per_token experts_per_token top_k_experts moe_k"

@@ -60,8 +60,8 @@ def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path:
         *speculation_problems(spec, path),
     ]
     yield from problems
-    sure = vocabulary.slips(spec, engine.release) if engine.release.is_sure else ()
-    for key, message, fix in (*sure, *vocabulary.unparsable_variables(spec)):
+    sure = (slip for slip in vocabulary.slips(spec, engine.release) if slip.is_sure(engine.release))
+    for key, message, fix, _ in (*sure, *vocabulary.unparsable_variables(spec)):
         # What is refused above needs no second reason.
         subject = message.split()[0] if key in ("extraArgs", "speculative") else ""
         if not any(it.path == f"{path}.{key}" and subject in it.message for it in problems):
@@ -85,7 +85,7 @@ def size(request: Request) -> Sizing:
         choices += late
         config = config_for(request, model.facts, changed(spec, _values(request, choices)))
         trial = Trial(trial.layout, estimate(config, trial.layout.tp, trial.layout.pp))
-    facts, held = config.facts, [it for it in choices if it.setting in request.held]
+    facts, held = config.facts, [it for it in choices if _is_held(request, it)]
     # An encoder's limit may be in files that are not read, and a lower one than its config's.
     leaves_length = facts.unknown_cache or not facts.caches
     return Sizing(
@@ -96,7 +96,10 @@ def size(request: Request) -> Sizing:
             *_warnings(request),
             *filter(None, [as_loaded(model.facts, model, spec)[1]]),
             *explain.warnings(config, trial),
-            *(f"{it.words[0]}: the lock holds no value, but {it.reason}. Set {it.value}." for it in held),
+            *(
+                f"lock: it keeps vLLM's default, but {it.reason}. Give it {' '.join(it.words)}."
+                for it in held
+            ),
         ),
         (
             *(f"It runs with {' '.join(it.words)}, as {it.reason}." for it in choices if it not in held),
@@ -126,8 +129,15 @@ def _with_working_defaults(
     return config_for(request, facts, changed(spec, values)) if values else config, choices
 
 
+def _is_held(request: Request, choice: Choice) -> bool:
+    """Whether the lock keeps vLLM's default in its place."""
+    if choice.is_flag:
+        return request.held_flags is not None and choice.setting not in request.held_flags
+    return choice.setting in request.held
+
+
 def _values(request: Request, choices: list[Choice]) -> dict[str, object]:
-    return {it.setting: it.value for it in choices if not it.is_flag and it.setting not in request.held}
+    return {it.setting: it.value for it in choices if not it.is_flag and not _is_held(request, it)}
 
 
 def _warnings(request: Request) -> Iterator[str]:
@@ -136,11 +146,10 @@ def _warnings(request: Request) -> Iterator[str]:
     yield from vllm_warnings(spec, request.engine)
     yield from release_warnings(spec, model, release)
     yield from parser_warnings(spec, release, model.source)
-    for key, message, fix in () if release.is_sure else vocabulary.slips(spec, release):
-        yield f"{key}: {message} {fix} There is no table for this build, so it is passed on."
-    yield from (
-        f"{key}: {message} {fix}" for key, message, fix in vocabulary.ignored_variables(spec, release)
-    )
+    for slip in vocabulary.slips(spec, release):
+        if not slip.is_sure(release):
+            yield f"{slip.key}: {slip.message} {slip.fix} A plugin or another build may take it."
+    yield from (f"{it.key}: {it.message} {it.fix}" for it in vocabulary.ignored_variables(spec, release))
 
 
 def _engine_for(request: Request, spec: Deployment) -> EngineBuild:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from inferstack.plan.flags import Flag, json_of, read_flags
 from inferstack.plan.vllm import releases
-from inferstack.plan.vllm.tables import VllmRelease, aliases, table
+from inferstack.plan.vllm.tables import VllmRelease, table
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.scalars import version_key
 
@@ -57,6 +57,12 @@ class Slip(NamedTuple):
     key: str
     message: str
     fix: str
+    lacking: str = ""
+    """The name that the release does not have, where that is what is wrong."""
+
+    def is_sure(self, release: VllmRelease) -> bool:
+        """vLLM's recipes use a few names of plugins, which the user may have put in place."""
+        return release.is_sure and self.lacking not in table("onlyInRecipes").get(release.version, ())
 
 
 def slips(spec: Deployment, release: VllmRelease) -> Iterator[Slip]:
@@ -118,14 +124,15 @@ def _lacks(key: str, what: str, name: str, release: VllmRelease, section: str, u
     )
     later = release.came_in(section, *place)
     fix = f"Set engineVersion {later} or later, or remove it." if later else _nearest(name, known)
-    return Slip(key, message.strip(), fix)
+    return Slip(key, message.strip(), fix, name)
 
 
 def _spellings(release: VllmRelease) -> dict[str, str]:
     """Each way to write a flag in full, and that flag."""
     flags = {name: name for name in release.names("flags")}
     negated = {f"--no-{name[2:]}": name for name in flags if release.has("flags", name, "switch")}
-    return flags | negated | {alias: aliases()[alias] for alias in release.names("aliases")}
+    known = flags | negated
+    return known | {alias: known[release.entries("aliases", alias)[0]] for alias in release.names("aliases")}
 
 
 def _flag_slips(flag: Flag, flags: list[Flag], release: VllmRelease) -> Iterator[Slip]:

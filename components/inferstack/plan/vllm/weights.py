@@ -65,7 +65,7 @@ def _draft_bytes(config: EngineConfig, how: _Loading, embedding_elsewhere: int) 
     layers, draft = sum(_layer_bytes(layer, how) for layer in config.draft_layers), config.draft
     if not draft:
         return layers + (embedding_elsewhere if layers else 0)
-    if not draft.facts:
+    if not draft.facts or draft.facts.weight_scale:
         return (draft.source.checkpoint_bytes or 0) // how.tp
     facts = draft.facts
     own_table = _tensor_bytes(facts.embeddings, how) if config.draft_is_whole_model else embedding_elsewhere
