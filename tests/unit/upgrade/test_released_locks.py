@@ -136,3 +136,19 @@ def test_a_side_file_that_the_release_did_not_read_corrects_the_figures_and_rest
     (file.parent / "model" / "hf_quant_config.json").write_text(json.dumps(side))
     assert plan_file(file).deployments["a"].memory.weights_gib < 0.7 * before
     assert fingerprints_of(file) == CASES["folder"]["runs"]
+
+
+def test_a_folder_whose_name_the_release_did_not_know_is_sized_and_runs_as_it_did(tmp_path):
+    config = {
+        "inferstack:targets": {"pool": {"kind": "lws", "gpu": "H200", "gpusPerNode": 8}},
+        "inferstack:deployments": {"a": {"model": "pvc://c/Qwen3-32B-FP8", "tensorParallelSize": 2}},
+    }
+    entry = {"engineSettings": "9bca86d4c987", "layoutSettings": "3fa52530a4c2", "launcher": "native"}
+    entry |= {"engineVersion": "0.35.0", "image": "vllm/vllm-openai:v0.35.0"}
+    entry |= {"tensorParallelSize": 2, "pipelineParallelSize": 1}
+    files = {
+        "Pulumi.s.yaml": {"config": config},
+        "inferstack.s.lock": {"version": 1, "deployments": {"a": entry}},
+    }
+    plan = plan_file(write_case(tmp_path, "s", files)).deployments["a"]
+    assert plan.memory and (plan.max_model_len, plan.startup_timeout_seconds) == (None, 900)

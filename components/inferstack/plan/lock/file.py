@@ -2,19 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from inferstack.errors import Failure, Problem, Refusal
-from inferstack.plan.deployment import in_engine_spelling
-from inferstack.plan.lock.migration import FormatOne, Wanted, migrate
 from inferstack.plan.lock.values import FORMAT, Lock
-from inferstack.plan.models.finder import ModelFinder
-from inferstack.plan.models.source import model_reference
 from inferstack.spec.base import parse
 from inferstack.spec.documents import read_json
-from inferstack.spec.gpus import resolve_gpu
 from inferstack.spec.stack import Stack
 
 _RESTORE = (
@@ -30,18 +25,20 @@ def lock_path(directory: Path, stack_name: str) -> Path:
 def read_stack_lock(stack: Stack, directory: Path, stack_name: str | None) -> Lock | None:
     if not stack_name:
         return None
-    return read_lock(lock_path(directory, stack_name), lambda: list(_wanted(stack, directory)))
+    return read_lock(lock_path(directory, stack_name), stack)
 
 
-def read_lock(path: Path, wanted: Callable[[], list[Wanted]] | None = None) -> Lock | None:
+def read_lock(path: Path, stack: Stack | None = None) -> Lock | None:
     """The lock at `path`, if there is one. Format 1 can be read only beside its stack's deployments."""
     if not os.path.exists(path):
         return None
     with _as_damaged():
         document = read_json(path)
         version = document.get("version") if isinstance(document, dict) else None
-        if version == 1 and wanted:
-            return migrate(parse(FormatOne, document, str(path)), wanted())
+        if version == 1 and stack:
+            from inferstack.plan.lock.migration import FormatOne, migrate  # few plans need it
+
+            return migrate(parse(FormatOne, document, str(path)), stack, path.parent)
         if version == FORMAT or not isinstance(version, int) or version < 1:
             return parse(Lock, document, str(path))
     fix = "Upgrade inferstack." if version > FORMAT else "Run `inferstack lock` on its stack file."
@@ -73,16 +70,3 @@ def _as_damaged() -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise Refusal(*(Problem(p.path, p.message, _RESTORE) for p in refusal.problems)) from None
-
-
-def _wanted(stack: Stack, directory: Path) -> Iterator[Wanted]:
-    """It never asks the Hub. A deployment that is refused here is refused by the planner too."""
-    finder = ModelFinder(directory, {})
-    for name, written in stack.deployments.items():
-        target_name = written.target or next(iter(stack.targets), "")
-        with suppress(Refusal):
-            if target := stack.targets.get(target_name):
-                spec = in_engine_spelling(written)
-                reference = model_reference(spec, directory, name)
-                own = finder.find(spec, name) if spec.model_config_file or reference.kind != "hub" else None
-                yield Wanted(name, spec, target, resolve_gpu(target.gpu), reference, own)

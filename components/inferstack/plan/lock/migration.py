@@ -4,28 +4,40 @@ Its figures and digests are history. They stay as they are when today's defaults
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
+from inferstack.errors import Refusal
+from inferstack.plan.deployment import in_engine_spelling
 from inferstack.plan.flags import read_flags
-from inferstack.plan.lock.old_figures import OldFigures, equivalent_config, figures_in_digest, parameters_in
+from inferstack.plan.lock.old_figures import (
+    MODULES_OF_PART,
+    OldFigures,
+    equivalent_config,
+    figures_in_digest,
+    parameters_in,
+    was_in_catalogue,
+)
 from inferstack.plan.lock.settings import digest, given_settings, omitted_settings, weights_name
 from inferstack.plan.lock.values import FORMAT, ByteCount, Commit, Image, Lock, LockedDeployment, LockedModel
 from inferstack.plan.models.config_json import SIDE_KEY
 from inferstack.plan.models.facts import ModelFacts
-from inferstack.plan.models.finder import lock_key
+from inferstack.plan.models.finder import ModelFinder, lock_key
 from inferstack.plan.models.model import Model, from_config
+from inferstack.plan.models.source import model_reference
 from inferstack.plan.remedies import stack_key
 from inferstack.plan.values import Defaults, Launcher, ModelSource
 from inferstack.plan.vllm.search import layout_on_nodes
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
-from inferstack.spec.gpus import Gpu
+from inferstack.spec.gpus import Gpu, resolve_gpu
 from inferstack.spec.scalars import GIB, Positive, Version, version_key
-from inferstack.spec.stack import AnyTarget
+from inferstack.spec.stack import AnyTarget, Stack
 from inferstack.spec.target import CustomGpu
 
 # The settings in each digest, with the defaults that a digest leaves out.
@@ -94,15 +106,28 @@ class Wanted:
     """Where its figures are not the lock's: they come from a file of the user's, or from its name."""
 
 
-def migrate(old: FormatOne, wanted: Iterable[Wanted]) -> Lock:
+def migrate(old: FormatOne, stack: Stack, directory: Path) -> Lock:
     deployments = {}
-    for each in wanted:
+    for each in _wanted(stack, directory):
         identity = each.spec.identity(each.name)
         if identity in old.deployments:
             model = old.models.get(lock_key(each.reference)) or _OldModel()
             deployments[identity] = _deployment(old.deployments[identity], model, each)
     models = {key: _model(model) for key, model in old.models.items()}
     return Lock(version=FORMAT, models=models, deployments=deployments)
+
+
+def _wanted(stack: Stack, directory: Path) -> Iterator[Wanted]:
+    """It never asks the Hub. A deployment that is refused here is refused by the planner too."""
+    finder = ModelFinder(directory, {})
+    for name, written in stack.deployments.items():
+        target_name = written.target or next(iter(stack.targets), "")
+        with suppress(Refusal):
+            if target := stack.targets.get(target_name):
+                spec = in_engine_spelling(written)
+                reference = model_reference(spec, directory, name)
+                own = finder.find(spec, name) if spec.model_config_file or reference.kind != "hub" else None
+                yield Wanted(name, spec, target, resolve_gpu(target.gpu), reference, own)
 
 
 def _model(old: _OldModel) -> LockedModel:
@@ -128,11 +153,13 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
     }
 
     figures = None
+    if own and wanted.reference.kind == "pvc" and not (own.config or was_in_catalogue(wanted.reference)):
+        own = _as_unsized(own)
     if own and (spec.model_config_file or wanted.reference.kind == "folder"):
         if old.layout_settings == _layout_digest(values, wanted, None):
             own = _as_unsized(own)
         else:
-            own, figures = _by_config_json_alone(own), figures_in_digest(own)
+            own, figures = _as_it_was_read(own), figures_in_digest(own)
     up_to_date = old.layout_settings == _layout_digest(values, wanted, figures)
     if not up_to_date:  # with these and its weights left out, it reads as edited
         same_build = old.engine_settings == _digest(values, _IN_ENGINE_DIGEST, gpu and gpu.amd)
@@ -169,11 +196,15 @@ def _as_unsized(model: Model) -> Model:
     )
 
 
-def _by_config_json_alone(model: Model) -> Model:
-    """That release did not read `hf_quant_config.json`."""
-    if not model.config or SIDE_KEY not in model.config:
+def _as_it_was_read(model: Model) -> Model:
+    """That release did not read `hf_quant_config.json`, and took FBGEMM to leave all attention whole."""
+    config = {key: it for key, it in (model.config or {}).items() if key != SIDE_KEY}
+    described = config.get("quantization_config")
+    if isinstance(described, dict) and described.get("quant_method") == "fbgemm_fp8":
+        config["quantization_config"] = described | {"ignore": [MODULES_OF_PART["attention"]]}
+    if not config or config == model.config:
         return model
-    plain = from_config(model.source, {key: it for key, it in model.config.items() if key != SIDE_KEY})
+    plain = from_config(model.source, config)
     size = model.source.checkpoint_bytes
     size = plain.checkpoint_estimate if size == model.checkpoint_estimate else size
     return replace(plain, source=replace(model.source, checkpoint_bytes=size))

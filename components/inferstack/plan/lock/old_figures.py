@@ -7,21 +7,32 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from inferstack.plan.models.catalogue import find_by_folder_name
+from inferstack.plan.models.catalogue import find_by_folder_name, folder_name
 from inferstack.plan.models.families import FAMILIES
 from inferstack.plan.models.model import Model
+from inferstack.plan.values import ModelSource
 from inferstack.spec.base import Spec
 
 _Config = dict[str, Any]
 _Size = Annotated[int, Field(ge=1, le=2**40)]
 _Count = Annotated[int, Field(ge=0, le=2**40)]
 
-_MODULES_OF_PART = {
+MODULES_OF_PART = {
     "attention": r"re:.*\.self_attn\..*",
     "mlp": r"re:.*\.mlp\.(gate|up|down)_proj",
     "experts": r"re:.*\.experts\..*",
     "shared": r"re:.*\.shared_experts?\..*",
 }
+_CATALOGUE = """
+smollm2-135m-instruct llama-3.1-8b-instruct llama-3.1-70b-instruct llama-3.1-405b llama-3.1-405b-instruct
+llama-3.1-405b-instruct-fp8 llama-3.2-1b-instruct llama-3.2-3b-instruct llama-3.3-70b-instruct
+llama-4-scout-17b-16e-instruct llama-3.3-70b-instruct-quantized.w4a16 qwen2.5-7b-instruct qwen2.5-14b-instruct
+qwen2.5-32b-instruct qwen2.5-72b-instruct qwen2.5-72b-instruct-awq qwen3-8b qwen3-14b qwen3-32b qwen3-30b-a3b
+qwen3-235b-a22b qwen3-235b-a22b-fp8 deepseek-r1 deepseek-v3 deepseek-v2-lite deepseek-r1-distill-qwen-14b
+deepseek-llm-7b-chat kimi-k2-instruct gemma-2-9b-it gemma-3-27b-it gpt-oss-20b gpt-oss-120b phi-4
+mistral-7b-instruct-v0.3 mistral-nemo-instruct-2407 mistral-small-3.1-24b-instruct-2503
+mixtral-8x7b-instruct-v0.1
+"""
 
 
 class _Quantization(Spec):
@@ -94,6 +105,11 @@ def parameters_in(old: OldFigures) -> int | None:
     """The count in the model's files, which format 1 has only where it contradicted the config."""
     found = re.search(r"its files hold ([1-9][\d,]{0,20})", old.doubt)
     return int(found[1].replace(",", "")) if found else None
+
+
+def was_in_catalogue(source: ModelSource) -> bool:
+    """Whether that release could size a model by its folder's name."""
+    return folder_name(source.location) in _CATALOGUE.split()
 
 
 def figures_in_digest(model: Model) -> list[object] | None:
@@ -216,7 +232,7 @@ def _quantization(old: _Quantization) -> _Config:
         "modelopt_fp4": {"quant_algo": "NVFP4"},
         "bitsandbytes": {"load_in_4bit": old.bits == 4},
     }
-    skipped = [_MODULES_OF_PART[part] for part in old.unquantized_parts if part in _MODULES_OF_PART]
+    skipped = [MODULES_OF_PART[part] for part in old.unquantized_parts if part in MODULES_OF_PART]
     return {
         "quant_method": old.method,
         **by_method.get(old.method, {}),
