@@ -75,7 +75,8 @@ def resolve_target(name: str, target: AnyTarget) -> ResolvedTarget:
 
 def in_engine_spelling(spec: Deployment) -> Deployment:
     respell, _, _ = _ENGINES[spec.engine]
-    return _with_values(spec, dict(respell(spec)))
+    written = vars(spec)
+    return _with_values(spec, {key: it for key, it in vars(respell(spec)).items() if it is not written[key]})
 
 
 def engine_build(
@@ -196,6 +197,8 @@ def _plan(
 
 def _with_values(spec: Deployment, values: Mapping[str, Any]) -> Deployment:
     """A copy that still knows which keys the user wrote."""
+    if not values:
+        return spec
     copy = spec.model_copy(update=values)
     copy.model_fields_set.intersection_update(spec.model_fields_set)
     return copy

@@ -25,7 +25,6 @@ from inferstack.kubernetes.manifests.pods import Weights
 from inferstack.kubernetes.manifests.security import PodIdentity, account_objects, namespace_object
 from inferstack.kubernetes.monitoring.objects import monitoring_objects
 from inferstack.plan.values import DeploymentPlan, StackPlan
-from inferstack.policy.resource_quota import resource_quota
 from inferstack.spec.edge import Edge
 from inferstack.spec.gpus import resolve_gpu
 from inferstack.spec.kubernetes import KubernetesTarget
@@ -64,7 +63,7 @@ class Footprint:
 
     @property
     def downloads(self) -> list[DeploymentPlan]:
-        return [plan for plan in self.deployments if plan.model.kind == "hub"]
+        return [plan for plan in self.deployments if plan.fetched]
 
     @property
     def account_name(self) -> str:
@@ -140,6 +139,8 @@ class Footprint:
 
     def quota_objects(self, directory: Path) -> list[Manifest]:
         """The namespace's ResourceQuotas, if the project's quotas ask for them. Its first target has them."""
+        from inferstack.policy.resource_quota import resource_quota  # slow to import, and no plan needs it
+
         if self.neighbours[0].name != self.name:
             return []
         gpus = [resolve_gpu(footprint.target.gpu) for footprint in self.neighbours]

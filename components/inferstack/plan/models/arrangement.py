@@ -128,7 +128,7 @@ def _recipes(keys: Keys, depth: int) -> list[_Recipe]:
         return [(rule, value) for key, rule in rules.items() if (value := keys.get(key))]
 
     kind_rules, dense_rules = in_use(_KIND_BY_KEY), in_use(_DENSE_BY_KEY)
-    index_rules = in_use(_UNINDEXED_BY_KEY)
+    index_rules, blocks = in_use(_UNINDEXED_BY_KEY), keys.get("block_configs")
     listed = [(name, values) for name, values in in_use(_LISTED_FIGURES) if isinstance(values, list)]
     by_number = {int(number): it for number, it in (keys.get("per_layer_config") or {}).items()}
     first_borrower, sparse = depth - keys.count("num_kv_shared_layers"), (keys.get("experts") or 0) > 1
@@ -136,8 +136,9 @@ def _recipes(keys: Keys, depth: int) -> list[_Recipe]:
     for layer in range(depth):
         kind = kind_rules[0][0](kind_rules[0][1], layer, keys) if kind_rules else "window"
         figures = {name: _at(values, layer) for name, values in listed}
-        figures |= {_BY_SPELLING.get(key, key): it for key, it in by_number.get(layer, {}).items()}
-        figures |= _block_figures(keys, blocks[layer]) if (blocks := keys.get("block_configs")) else {}
+        if layer in by_number:
+            figures |= {_BY_SPELLING.get(key, key): it for key, it in by_number[layer].items()}
+        figures |= _block_figures(keys, blocks[layer]) if blocks else {}
         figures["indexed"] = not any(rule(value, layer, keys) for rule, value in index_rules)
         if layer >= first_borrower:
             figures |= {"borrows_cache": True, "mlp_factor": 2 if keys.get("use_double_wide_mlp") else 1}

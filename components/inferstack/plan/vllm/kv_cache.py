@@ -6,6 +6,7 @@ one pool of blocks. A block holds a page for each layer of one group: some token
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from inferstack.plan.models.layers import Layer, LayerCache, StateCache, TokenCache
@@ -22,7 +23,7 @@ _PAD_UP_BELOW_RATIO = 1.5
 
 @dataclass(frozen=True)
 class Paging:
-    block_bytes: list[int]
+    block_bytes: tuple[int, ...]
     """The size of a block on each stage. 0 where no layer of it has a cache."""
     blocks_per_request: int
     tokens_per_block: float
@@ -43,27 +44,28 @@ class _Page(NamedTuple):
     size: int
 
 
+_Sized = tuple[tuple[_Kind, int], ...]
 _Group = tuple[_Kind, list[_Page]]
 
 
 def paging(config: EngineConfig, tp: int, stages: list[range]) -> Paging:
-    kinds = _pages(config, tp)
-    if not kinds:
-        return Paging([0] * len(stages), 0, 0)
-    packed = "compressed" in config.facts.cache_forms
-    groups = _packed(kinds) if packed else _of_one_size(kinds) if len(kinds) > 1 else [*kinds.items()]
-    per_request = sum(_blocks_per_request(config, kind, len(stages)) for kind, _ in groups)
+    layers = (*config.facts.layers, *config.draft_layers)
+    sizes = {
+        cache: cache_bytes(config, cache, tp) for layer in dict.fromkeys(layers) for cache in layer.caches
+    }
+    block = _block_tokens(config, sizes)
+    pages = tuple((layer, _pages_of(config, layer, sizes, block)) for layer in dict.fromkeys(layers))
+    groups, block_bytes = _grouped(layers, pages, tuple(stages), "compressed" in config.facts.cache_forms)
+    if not groups:
+        return Paging(block_bytes, 0, 0)
+    per_request = sum(_blocks_per_request(config, kind, len(stages)) for kind in groups)
     if config.v0_engine:
         per_request *= len(stages)  # each stage's scheduler gets only its share of the blocks
     if config.version >= releases.TOKENS_FROM_CONCURRENCY:
         tokens = config.length / per_request
     else:
-        tokens = min(kind.block for kind, _ in groups) * config.options.context_parallel / len(groups)
-    return Paging(
-        [max(sum(it.size for it in pages if it.layer in stage) for _, pages in groups) for stage in stages],
-        per_request,
-        tokens,
-    )
+        tokens = min(kind.block for kind in groups) * config.options.context_parallel / len(groups)
+    return Paging(block_bytes, per_request, tokens)
 
 
 def cache_bytes(config: EngineConfig, cache: LayerCache, tp: int) -> float:
@@ -79,18 +81,24 @@ def cache_bytes(config: EngineConfig, cache: LayerCache, tp: int) -> float:
     return entry / cache.tokens_per_entry
 
 
-def _pages(config: EngineConfig, tp: int) -> dict[_Kind, list[_Page]]:
-    depth, layers = len(config.facts.layers), (*config.facts.layers, *config.draft_layers)
-    sizes = {
-        cache: cache_bytes(config, cache, tp) for layer in dict.fromkeys(layers) for cache in layer.caches
-    }
-    block = _block_tokens(config, sizes)
-    of_layer = {layer: _pages_of(config, layer, sizes, block) for layer in dict.fromkeys(layers)}
+@lru_cache(maxsize=1024)
+def _grouped(
+    layers: tuple[Layer, ...],
+    pages: tuple[tuple[Layer, _Sized], ...],
+    stages: tuple[range, ...],
+    packed: bool,
+) -> tuple[tuple[_Kind, ...], tuple[int, ...]]:
+    """The kind of each group, and the size of a block on each stage."""
+    of_layer, last = dict(pages), stages[-1].stop - 1
     kinds: dict[_Kind, list[_Page]] = defaultdict(list)
     for number, layer in enumerate(layers):
         for kind, size in of_layer[layer]:
-            kinds[kind].append(_Page(min(number, depth - 1), size))  # a draft is on the last stage
-    return kinds
+            kinds[kind].append(_Page(min(number, last), size))  # a draft is on the last stage
+    groups = _packed(kinds) if packed else _of_one_size(kinds) if len(kinds) > 1 else [*kinds.items()]
+    return tuple(kind for kind, _ in groups), tuple(
+        max((sum(it.size for it in held if it.layer in stage) for _, held in groups), default=0)
+        for stage in stages
+    )
 
 
 def _block_tokens(config: EngineConfig, sizes: dict[LayerCache, float]) -> int:
@@ -105,18 +113,16 @@ def _block_tokens(config: EngineConfig, sizes: dict[LayerCache, float]) -> int:
     return step * ceil_div(int(max(states)), int(step * max(tokens.values())))
 
 
-def _pages_of(
-    config: EngineConfig, layer: Layer, sizes: dict[LayerCache, float], block: int
-) -> list[tuple[_Kind, int]]:
+def _pages_of(config: EngineConfig, layer: Layer, sizes: dict[LayerCache, float], block: int) -> _Sized:
     if "compressed" in config.facts.cache_forms:
-        return [
+        return tuple(
             (
                 _Kind(it.block_tokens or block, it.window),
                 round_up(int((it.block_tokens or block) * sizes[it]), _PACKED_ALIGNMENT),
             )
             for it in layer.caches
             if isinstance(it, TokenCache)
-        ]
+        )
     pages: dict[_Kind, int] = defaultdict(int)
     for cache in layer.caches:
         if isinstance(cache, StateCache):
@@ -125,7 +131,7 @@ def _pages_of(
             pages[_Kind(block, cache.window, cache.chunked)] += int(block * sizes[cache])
         else:
             pages[_Kind(block)] += int(block * sizes[cache])
-    return [*pages.items()]
+    return tuple(pages.items())
 
 
 def _of_one_size(kinds: dict[_Kind, list[_Page]]) -> list[_Group]:

@@ -1,6 +1,7 @@
 """What vLLM's recipes and manual say of a model, by its name. Its architecture does not settle these."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 
 from inferstack.plan.models.catalogue import folder_name
@@ -43,7 +44,8 @@ def model_name(source: ModelSource) -> str:
     return _PRECISION.sub("", folder_name(source.location)[:200])
 
 
-def recipe_flags(source: ModelSource) -> dict[str, str]:
+@cache
+def recipe_flags(source: ModelSource) -> Mapping[str, str]:
     """Empty for a model that is not known."""
     name = model_name(source)
     by_pattern = next((flags for pattern, flags in _BY_PATTERN.items() if re.fullmatch(pattern, name)), {})

@@ -51,11 +51,10 @@ class VllmRelease:
 
     @property
     def is_before_the_tables(self) -> bool:
-        return version_key(self.version) < version_key(table("sources")["vllm"][0])
+        return _key(self.version) < _key(table("sources")["vllm"][0])
 
     def has(self, section: str, name: str, entry: str = "") -> bool:
-        key = _nearest(self.version)
-        return any(_key(first) <= key <= _key(last) for first, last in runs(section, name, entry))
+        return _has(self.version, section, name, entry)
 
     def names(self, section: str) -> list[str]:
         return [name for name in table(section) if self.has(section, name)]
@@ -77,6 +76,11 @@ class VllmRelease:
 
 
 _key = cache(version_key)
+
+
+@cache
+def _has(version: str, section: str, name: str, entry: str) -> bool:
+    return any(_key(first) <= _nearest(version) <= _key(last) for first, last in runs(section, name, entry))
 
 
 @cache
