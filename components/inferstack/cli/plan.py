@@ -37,6 +37,9 @@ _DEPLOYMENT_FLAGS = {
     "--kv-cache-dtype": "kvCacheDtype",
     "--gpu-memory-utilization": "gpuMemoryUtilization",
     "--engine-version": "engineVersion",
+    "--tool-parser": "toolParser",
+    "--reasoning-parser": "reasoningParser",
+    "--trust-remote-code": "trustRemoteCode",
 }
 
 
@@ -49,7 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"A node has {_USUAL_GPUS_PER_NODE} GPUs unless you say.",
     )
     for flag, key in (_TARGET_FLAGS | _DEPLOYMENT_FLAGS).items():
-        flags.add_argument(flag, dest=key, metavar="VALUE")
+        if key == "trustRemoteCode":
+            flags.add_argument(flag, dest=key, action="store_true", default=None)
+        else:
+            flags.add_argument(flag, dest=key, metavar="VALUE")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -17,6 +17,7 @@ from inferstack.kubernetes.kserve.objects import service_objects
 from inferstack.kubernetes.lws.objects import group_objects
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
+from inferstack.plan.downloads import gated_problems
 from inferstack.plan.values import StackPlan
 from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.stack import SECRET_KEYS, ambient_secret
@@ -51,7 +52,7 @@ def stack_objects(plan: StackPlan, directory: Path, secrets: Container[str] = ()
     }
     # `up` refuses a gated model without a token, so one that goes ahead has it.
     has_token = "hfToken" in secrets or any(
-        each.model.gated for it in footprints.values() if it.stores_token for each in it.downloads
+        gated_problems(it.downloads) for it in footprints.values() if it.stores_token
     )
     objects: list[Manifest] = []
     for footprint in footprints.values():

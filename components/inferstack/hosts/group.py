@@ -67,7 +67,7 @@ class HostGroup(pulumi.ComponentResource):
             replicas=services_of(replicas),
             # The ranks give up first, and say what they were waiting for.
             startup_seconds=plan.startup_timeout_seconds + _POLL_MARGIN_SECONDS,
-            hub_token=hf_token if plan.model.kind == "hub" else None,
+            hub_token=hf_token if plan.fetched else None,
             edges=edges,
             opts=self._child,
         )

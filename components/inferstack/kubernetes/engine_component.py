@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 
 from inferstack.edge.hosting import Serving
-from inferstack.errors import Problem, refuse_if_any
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kubernetes.cluster import Cluster, digest_of
 from inferstack.kubernetes.component import ClusterComponent
 from inferstack.kubernetes.manifests.cache import weights_of
@@ -51,6 +51,10 @@ class EngineComponent(ClusterComponent, ABC):
     ) -> None:
         target = plan.target_as(KubernetesTarget)
         refuse_if_any([*pod_problems(plan), *self._problems(plan, cluster)])
+        if weights and plan.draft and plan.draft.kind != "folder":
+            message = "cannot be found beside weights that you give."
+            fix = "Remove weights, or name a folder that the engine can see."
+            raise Refusal(Problem(f"{plan.path}.speculative.model", message, fix))
         weights = weights or (cache.weights(plan) if cache else None)
         super().__init__(
             name, cluster, opts, objects_named=plan.identity, plans=[plan], uses=[security, cache]
@@ -60,7 +64,7 @@ class EngineComponent(ClusterComponent, ABC):
         self._security = security or SecurityProfile(
             object_name(plan.identity, "pods"), cluster=cluster, opts=own
         )
-        if plan.model.kind == "hub" and not weights:
+        if plan.fetched and not weights:
             cache = ModelCache(
                 object_name(plan.identity, "models"),
                 cluster=cluster,

@@ -55,7 +55,7 @@ class ModelCache(ClusterComponent):
         target = _shared_target(name, plans)
         settings = _merged(name, settings, storage_class, target)
         existing = settings.existing_claim if existing_claim is None else existing_claim
-        downloads = [plan for plan in plans if plan.model.kind == "hub"]
+        downloads = [plan for plan in plans if plan.fetched]
         # A whole stack makes a claim only for what it downloads.
         alone = not plans and not cluster.guard
         if alone and existing is None and not settings.size:
@@ -74,7 +74,7 @@ class ModelCache(ClusterComponent):
         self.claim_name = name if existing is None else existing
         self._may_change_group = existing is None or settings.change_group
         self._needed: list[pulumi.Resource] = [each for each in (security, token) if each]
-        self._models = {plan.identity: plan.model for plan in plans}
+        self._held = {plan.identity: _revisions(plan) for plan in plans}
         self._ready: dict[str, pulumi.Resource] = {}
 
         storage_class = target.storage_class if storage_class is None and target else storage_class
@@ -125,10 +125,8 @@ class ModelCache(ClusterComponent):
         self.register_outputs({"claimName": self.claim_name})
 
     def weights(self, plan: DeploymentPlan) -> Weights:
-        held = self._models.get(plan.identity)
-        wanted = (plan.model.location, plan.model.revision)
-        if plan.model.kind == "hub" and (not held or (held.location, held.revision) != wanted):
-            message = f"does not download {plan.model.location} for {plan.name}."
+        for location, _ in sorted(_revisions(plan) - self._held.get(plan.identity, set())):
+            message = f"does not download {location} for {plan.name}."
             raise Refusal(Problem(self.name, message, "Add that plan to its plans."))
         return cache.weights_of(plan, self.claim_name, self._may_change_group)
 
@@ -147,7 +145,7 @@ class ModelCache(ClusterComponent):
             "claim": self.claim_name,
             "selector": cache.download_selector(plan.identity),
             "timeoutSeconds": _DOWNLOAD_FLOOR_SECONDS
-            + (plan.model.checkpoint_bytes or 0) // _SLOW_DOWNLOAD_BYTES_PER_SECOND,
+            + download_bytes([plan]) // _SLOW_DOWNLOAD_BYTES_PER_SECOND,
             "schedulingSeconds": plan.target_as(KubernetesTarget).scheduling_timeout_seconds,
         }
         watch = "inferstack.kubernetes.watch.download:DownloadWatch"
@@ -155,6 +153,10 @@ class ModelCache(ClusterComponent):
             name, "Watcher", pulumi.ResourceOptions(parent=self, depends_on=registered)
         )
         return self._cluster.watcher(name, watch, settings, options)
+
+
+def _revisions(plan: DeploymentPlan) -> set[tuple[str, str]]:
+    return {(it.source.location, it.source.revision or "") for it in plan.fetched}
 
 
 def _shared_target(name: str, plans: Sequence[DeploymentPlan]) -> KubernetesTarget | None:

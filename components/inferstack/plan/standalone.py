@@ -10,7 +10,7 @@ from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
 from inferstack.plan.lock.values import FORMAT, Lock
 from inferstack.plan.models.finder import ModelFinder, is_commit, lock_key
-from inferstack.plan.models.source import model_reference
+from inferstack.plan.models.source import model_reference, named_models
 from inferstack.plan.sharing import overfull, with_surge
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.deployment import Deployment
@@ -37,8 +37,10 @@ def plan_deployment(
     old = read_lock(path) or Lock(version=FORMAT)
     models = dict(old.models)
     # Only on request does a known model ask the Hub again: a commit that turned up would restart it.
-    if update_lock or lock_key(model_reference(deployment, directory, f"deployments.{name}")) not in models:
-        models |= lock_models({name: deployment}, directory, {})
+    named = [model_reference(it, directory, at) for at, it in named_models(deployment, f"deployments.{name}")]
+    if update_lock or any(it.kind == "hub" and lock_key(it) not in models for it in named):
+        found = lock_models({name: deployment}, directory, {})
+        models = models | found if update_lock else found | models
         refuse_lost_commits(old.models, models, "update_lock")
     entries = {key: entry for key, entry in old.deployments.items() if not (update_lock and key == identity)}
     plan = _plan(
@@ -50,8 +52,8 @@ def plan_deployment(
     if not write_lock(new, path):
         return plan
     print(f"inferstack: wrote {path}. Commit it, or revert it with your edit.", file=sys.stderr)
-    if plan.model.kind == "hub" and not is_commit(plan.model.revision):
-        unpinned = f"the Hub gave no commit for {plan.model.location}. Pass update_lock=True once, online."
+    for source in (it.source for it in plan.fetched if not is_commit(it.source.revision)):
+        unpinned = f"the Hub gave no commit for {source.location}. Pass update_lock=True once, online."
         print(f"inferstack: warning: {unpinned}", file=sys.stderr)
     return _plan(name, deployment, target, directory, new)
 

@@ -4,6 +4,7 @@ import pulumi
 
 from inferstack.engines import launch
 from inferstack.errors import refuse_if_any
+from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.program import refuse_at_up
 from inferstack.resources.secret import GeneratedSecret
@@ -55,13 +56,13 @@ class RunaiWorkload(pulumi.ComponentResource):
             data_source = data_source or RunaiDataSource(
                 f"{name}-models",
                 target=target,
-                needed_bytes=plan.model.checkpoint_bytes or 0,
+                needed_bytes=download_bytes([plan]),
                 client_secret=client_secret,
                 opts=self._child(),
             )
             mounts[target.data_source.path] = data_source.id
         # By order alone, so that fetching again never replaces the workload that serves.
-        weights = [self._fetch_weights(mounts, hf_token)] if plan.model.kind == "hub" else []
+        weights = [self._fetch_weights(mounts, hf_token)] if plan.fetched else []
         secrets = {}
         if plan.topology.launcher == "ray":
             token = GeneratedSecret(f"{name}-ray-token", opts=self._child())

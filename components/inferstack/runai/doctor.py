@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from inferstack.errors import Failure
 from inferstack.operations import Check
+from inferstack.plan.downloads import gated_problems
 from inferstack.plan.values import DeploymentPlan
 from inferstack.runai.assets import CREDENTIALS, DATA_SOURCES, Assets
 from inferstack.runai.project import Project
@@ -49,7 +50,7 @@ class Examination:
             yield _checked(
                 "data source", self._existing_data_source if target.data_source.existing else self._class
             )
-        if target.hf_credential or any(plan.model.gated for plan in self.plans):
+        if target.hf_credential or gated_problems(self.plans):
             yield _checked("Hugging Face token", self._hf_token)
 
     def _cluster(self) -> str:

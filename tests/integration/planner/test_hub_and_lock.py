@@ -249,3 +249,16 @@ def test_a_program_locks_each_deployment_until_it_asks_for_an_update(hub, tmp_pa
     assert (planned(), planned("other", LLAMA_70B)) == (updated, other)
     with pytest.raises(Refusal, match="left as it was"):
         planned("other", LLAMA_70B, update_lock=True)
+
+
+def test_a_program_that_adds_a_draft_locks_it_and_keeps_the_models_commit(hub, tmp_path):
+    def planned(**settings):
+        deployment = parse(Deployment, {"model": "org/open", **settings})
+        return plan_deployment("chat", deployment, parse(LwsTarget, H100), tmp_path, lock="models.lock")
+
+    planned()
+    hub.commit, hub.gated, draft = SECOND, (), {"model": "org/gated", "num_speculative_tokens": 2}
+    drafted = planned(speculative=draft)
+    assert (drafted.model.revision, drafted.draft.revision) == (FIRST, SECOND)
+    hub.stop()
+    assert planned(speculative=draft) == drafted

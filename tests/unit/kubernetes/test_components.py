@@ -26,6 +26,7 @@ from inferstack import (
     Refusal,
     Security,
     SecurityProfile,
+    Weights,
     plan_deployment,
 )
 from tests.testbed.mocked import registered
@@ -198,3 +199,24 @@ def test_an_edge_alone_fronts_a_server_that_runs_already():
     resources = made(program)
     assert "vllm.llm.svc" in of_kind(resources, "ConfigMap")[0]["data"]["haproxy.cfg"]
     assert of_kind(resources, "Deployment") and of_kind(resources, "ServiceAccount")
+
+
+@pytest.mark.parametrize(("component", "target"), KINDS)
+def test_a_draft_needs_a_cache_that_downloads_it(component, target):
+    draft = {"model": "meta-llama/Llama-3.2-1B-Instruct", "num_speculative_tokens": 2}
+    pool = target(gpu="H100-80GB", hf_token_secret={"name": "theirs", "key": "hub"})
+    plain, drafted = (
+        plan_deployment("chat", Deployment(model="meta-llama/Llama-3.1-8B-Instruct", speculative=it), pool)
+        for it in ({}, draft)
+    )
+
+    def with_the_cache_of(plan):
+        cluster = Cluster("llm")
+        cache = ModelCache("models", cluster=cluster, plans=[plan])
+        component("chat", cluster=cluster, plan=drafted, cache=cache)
+
+    assert "Llama-3.2-1B" in str(of_kind(made(lambda: with_the_cache_of(drafted)), "Job"))
+    with pytest.raises(Refusal, match=r"does not download meta-llama/Llama-3\.2-1B"):
+        made(lambda: with_the_cache_of(plain))
+    with pytest.raises(Refusal, match=r"speculative\.model: cannot be found beside"):
+        made(lambda: component("chat", cluster=Cluster("llm"), plan=drafted, weights=Weights("own", "/m")))

@@ -66,3 +66,11 @@ def test_a_refusal_exits_2(words, start, capsys):
     assert main(["plan", *words]) == 2
     printed = capsys.readouterr()
     assert printed.err.startswith(start) and not printed.out
+
+
+def test_flags_name_parsers_and_trust_a_models_code(capsys):
+    words = ["plan", "--model", "moonshotai/Kimi-K2-Instruct", "--gpu", "H200", "--tool-parser", "hermes"]
+    assert main(words) == 2
+    assert capsys.readouterr().err.startswith("--trust-remote-code: ")
+    assert main([*words, "--trust-remote-code"]) == 0
+    assert "hermes for tool calls" in capsys.readouterr().out
