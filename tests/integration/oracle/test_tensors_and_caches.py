@@ -48,6 +48,7 @@ OTHER_FAMILIES = {
         "head_dim": 64,
         "state_size": 128,
         "n_groups": 8,
+        "intermediate_size": 2048,
     }
     | {"tie_word_embeddings": False},
     "Gemma4ForCausalLM": {"model_type": "gemma4_text", "head_dim": 256, "global_head_dim": 512}

@@ -68,7 +68,9 @@ FAMILIES: dict[str, _Defaults] = {
     "falcon_h1": {"both_mixers": True},
     "gemma": _GEMMA,
     "gemma2": _GEMMA | {"sliding_window": 4096, "sliding_window_pattern": 2},
-    "gemma4_text": _TIED | {"experts_beside": True, "sliding_window_pattern": 6},
+    "gemma4_text": _TIED
+    | {"experts_beside": True, "sliding_window_pattern": 6}
+    | {"hidden_size_per_layer_input": 256, "vocab_size_per_layer_input": 262144},
     "gpt_neox": _PLAIN_MLP | {"partial_rotary_factor": 0.25},
     "gpt_oss": {"head_dim": 64, "sliding_window": 128, "sliding_window_pattern": 2, "expert_bias": True},
     "jamba": {"no_rope": True, "attn_layer_period": 8, "attn_layer_offset": 4},
