@@ -21,6 +21,9 @@ _MUST_NOT_CHANGE = (
 
 def restored(folder, stack):
     record = recorded(stack)
+    for deployment in record["config"]["deployments"].values():
+        if deployment.get("engine") != "ollama" and "--tool-call-parser" not in str(record["resources"]):
+            deployment["toolParser"] = "none"  # the changelog's step for a stack with no lock
     project = offline_project(folder, stack, record["config"])
     (project.directory / "scripts.json").write_text(json.dumps(recorded_scripts()))
     if stack == "runai":

@@ -113,6 +113,8 @@ def test_an_example_program_of_the_release_runs_unchanged(program, release, tmp_
         if program is running.kubernetes_program:
             # The changelog's step for a claim of one's own. Without it, the pods restart once.
             stack.project.target["cache"]["changeGroup"] = True
+        # Its step for a program with no lock.
+        stack.project.config["deployment"]["toolParser"] = "none"
         assert upgrade(stack, TODAY) == NOTHING
         destroy(stack)
 
