@@ -37,22 +37,12 @@ def _document(*members: str, then: str = "") -> str:
     return rf"{_START}{_object(*members)}{_GAP}\z{then}{_DEFINITIONS}"
 
 
-_INSTRUCTION = (
-    rf'\{{(?:{_GAP}(?!"role"){_STRING}{_IS}{_VALUE}{_GAP},)*+'
-    rf'{_GAP}"role"{_IS}"(?:system|developer)"{_CONTENTS}\}}'
-)
 # Up to 32 pieces, each a run of text or an escape: about a kilobyte of prose.
 _PROMPT_START = r'"((?:[^"\\]{1,32}+|\\.){0,32}+)'
 
-FIELDS = _document(
-    rf'"model"{_IS}(?(1)(*FAIL))(?|"((?:[^"\\\x00-\x1f]++|\\.)*+)"|()null)',
-    rf'"(?:messages|input)"{_IS}\[((?:{_GAP}{_INSTRUCTION}{_GAP},)*+{_GAP}{_VALUE}){_CONTENTS}\]',
-    rf'"(?:prompt|input)"{_IS}(?={_PROMPT_START}){_STRING}',
-    _member_other_than("model"),
-)
-FIELDS_FOUND = r"\1\x0a\2\3"
-"""The model as the client spelled it and, on a second line, what every turn of a conversation repeats:
-its messages up to the first that is no system prompt, or else the start of its prompt."""
+_TO_JUDGE = ("n", "best_of", "prompt", "prompt_embeds", "previous_response_id", "conversation", "background")
+TO_BE_JUDGED = "!"
+"""Ends the fields of a body that may ask for several sequences, name its media or need a stored response."""
 
 # HAProxy compiles an ACL's pattern so that only named groups capture.
 HAS_PROMPT = _document(
@@ -61,11 +51,22 @@ HAS_PROMPT = _document(
     then="(?(<prompt>)|(*FAIL))",
 )
 
-LEAVES_OLLAMA_ALONE = _document(
-    f'"options"{_IS}' + _object(f'"(?:{"|".join(SAMPLING_OPTIONS)})"{_IS}{_VALUE}', f"{_PLAIN_KEY}{_IS}null"),
-    f'"(?:options|keep_alive)"{_IS}null',
-    _member_other_than("options", "keep_alive"),
+# For ever, or for a minute or more. The edge then puts the server's own setting in its place.
+_STAYS_LOADED = (
+    r"(?:-[1-9]\d*+|[6-9]\d|[1-9]\d{2,}+)(?:\.\d++)?+(?![\w.+-])"
+    r'|"(?:-[1-9]|[1-9][\d.]*+[mh](?!s)|(?:[6-9]\d|[1-9]\d\d++)s)[\w.]*+"'
 )
+
+
+def leaves_ollama_alone(context_tokens: int | None) -> str:
+    options = [f'"(?:{"|".join(SAMPLING_OPTIONS)})"{_IS}{_VALUE}', f"{_PLAIN_KEY}{_IS}null"]
+    options += [rf'"num_ctx"{_IS}{context_tokens}(?:\.0)?+(?![\w.+-])'] * bool(context_tokens)
+    return _document(
+        f'"options"{_IS}{_object(*options)}',
+        f'"(?:options|keep_alive)"{_IS}null',
+        f'"keep_alive"{_IS}(?:{_STAYS_LOADED})',
+        _member_other_than("options", "keep_alive"),
+    )
 
 
 def spellings(text: str) -> str:
@@ -82,6 +83,30 @@ def _character_spellings(character: str) -> str:
     return f"(?:{backslash}{literal}|" + "".join(rf"\\u(?i:{unit})" for unit in units) + ")"
 
 
-# A quick look for what `requests.lua` must read: more than one sequence, or a name for a piece of media.
-_SEVERAL = rf'(?:n|best_of)"{_IS}(?!(?:1|null){_GAP}[,}}])|prompt(?:_embeds)?"{_IS}\['
-MAY_BE_COSTLY = rf'"(?:{_SEVERAL}|{spellings("uuid")}"{_IS}(?!\{{))'
+def _fields(*, harmless: bool) -> str:
+    """With `harmless`, it matches only a body in which `requests.lua` would find nothing to refuse."""
+    string = rf'(?!"{spellings("uuid")}"{_IS}(?!\{{)){_STRING}' if harmless else _STRING
+    contents = _CONTENTS.replace(_STRING, string)
+    instruction = (
+        rf'\{{(?:{_GAP}(?!"role"){string}{_IS}{_VALUE}{_GAP},)*+'
+        rf'{_GAP}"role"{_IS}"(?:system|developer)"{contents}\}}'
+    )
+    others = [_member_other_than("model")]
+    if harmless:
+        others = [
+            rf'"(?:n|best_of)"{_IS}1(?![\w.+-])',
+            f'"(?:{"|".join(_TO_JUDGE)})"{_IS}(?:null|false)',
+            _member_other_than("model", *_TO_JUDGE),
+        ]
+    whole = _document(
+        rf'"model"{_IS}(?(1)(*FAIL))(?|"((?:[^"\\\x00-\x1f]++|\\.)*+)"|()null)',
+        rf'"(?:messages|input)"{_IS}\[((?:{_GAP}{instruction}{_GAP},)*+{_GAP}{_VALUE}){contents}\]',
+        rf'"(?:prompt|input)"{_IS}(?={_PROMPT_START}){_STRING}',
+        *others,
+    )
+    return whole.removesuffix(_DEFINITIONS) + _DEFINITIONS.replace(_STRING, string)
+
+
+FIELDS = {_fields(harmless=True): r"\1\x0a\2\3", _fields(harmless=False): r"\1\x0a\2\3\x0a" + TO_BE_JUDGED}
+"""Gives the model as the client spelled it and, on a second line, what every turn of a conversation repeats:
+its messages up to the first that is no system prompt, or else the start of its prompt."""
