@@ -4,25 +4,40 @@ Its figures and digests are history. They stay as they are when today's defaults
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from inferstack.plan.conflicts import read_flags
-from inferstack.plan.lock.old_figures import OldFigures, equivalent_config, figures_in_digest, parameters_in
+from inferstack.errors import Refusal
+from inferstack.plan.deployment import in_engine_spelling
+from inferstack.plan.flags import read_flags
+from inferstack.plan.lock.old_figures import (
+    MODULES_OF_PART,
+    OldFigures,
+    equivalent_config,
+    figures_in_digest,
+    parameters_in,
+    was_in_catalogue,
+)
 from inferstack.plan.lock.settings import digest, given_settings, omitted_settings, weights_name
 from inferstack.plan.lock.values import FORMAT, ByteCount, Commit, Image, Lock, LockedDeployment, LockedModel
+from inferstack.plan.models.config_json import SIDE_KEY
 from inferstack.plan.models.facts import ModelFacts
-from inferstack.plan.models.finder import Model, lock_key
+from inferstack.plan.models.finder import ModelFinder, lock_key
+from inferstack.plan.models.model import Model, from_config
+from inferstack.plan.models.source import model_reference
+from inferstack.plan.remedies import stack_key
 from inferstack.plan.values import Defaults, Launcher, ModelSource
 from inferstack.plan.vllm.search import layout_on_nodes
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
-from inferstack.spec.gpus import Gpu
+from inferstack.spec.gpus import Gpu, resolve_gpu
 from inferstack.spec.scalars import GIB, Positive, Version, version_key
-from inferstack.spec.stack import AnyTarget
+from inferstack.spec.stack import AnyTarget, Stack
 from inferstack.spec.target import CustomGpu
 
 # The settings in each digest, with the defaults that a digest leaves out.
@@ -37,6 +52,8 @@ _IN_LAYOUT_DIGEST: dict[str, object] = {
     "expert_parallel": False,
 }
 _IN_NO_DIGEST = {"startup_timeout_seconds": None, "drain_seconds": 120, "hang_timeout_seconds": 300}
+# What that release did for the keys that it did not have.
+_NO_KEY_THEN = {"tool_parser": "none", "reasoning_parser": "none", "trust_remote_code": False}
 # The cards whose label was not just NVIDIA- and their name.
 _PRODUCTS = {
     "T4": ["Tesla-T4"],
@@ -89,15 +106,28 @@ class Wanted:
     """Where its figures are not the lock's: they come from a file of the user's, or from its name."""
 
 
-def migrate(old: FormatOne, wanted: Iterable[Wanted]) -> Lock:
+def migrate(old: FormatOne, stack: Stack, directory: Path) -> Lock:
     deployments = {}
-    for each in wanted:
+    for each in _wanted(stack, directory):
         identity = each.spec.identity(each.name)
         if identity in old.deployments:
             model = old.models.get(lock_key(each.reference)) or _OldModel()
             deployments[identity] = _deployment(old.deployments[identity], model, each)
     models = {key: _model(model) for key, model in old.models.items()}
     return Lock(version=FORMAT, models=models, deployments=deployments)
+
+
+def _wanted(stack: Stack, directory: Path) -> Iterator[Wanted]:
+    """It never asks the Hub. A deployment that is refused here is refused by the planner too."""
+    finder = ModelFinder(directory, {})
+    for name, written in stack.deployments.items():
+        target_name = written.target or next(iter(stack.targets), "")
+        with suppress(Refusal):
+            if target := stack.targets.get(target_name):
+                spec = in_engine_spelling(written)
+                reference = model_reference(spec, directory, name)
+                own = finder.find(spec, name) if spec.model_config_file or reference.kind != "hub" else None
+                yield Wanted(name, spec, target, resolve_gpu(target.gpu), reference, own)
 
 
 def _model(old: _OldModel) -> LockedModel:
@@ -115,13 +145,21 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
     values = _IN_LAYOUT_DIGEST | _IN_NO_DIGEST
     values |= {field: value for field, value in spec if field in spec.model_fields_set and field in values}
     given = given_settings(wanted.name, spec, wanted.target, gpu, own.config_digest if own else None)
+    # A key that is new was written since, and so is an edit.
+    given = {
+        key: value
+        for key, value in given.items()
+        if key not in (*map(stack_key, _NO_KEY_THEN), "speculative")
+    }
 
     figures = None
+    if own and wanted.reference.kind == "pvc" and not (own.config or was_in_catalogue(wanted.reference)):
+        own = _as_unsized(own)
     if own and (spec.model_config_file or wanted.reference.kind == "folder"):
         if old.layout_settings == _layout_digest(values, wanted, None):
             own = _as_unsized(own)
         else:
-            figures = figures_in_digest(own)
+            own, figures = _as_it_was_read(own), figures_in_digest(own)
     up_to_date = old.layout_settings == _layout_digest(values, wanted, figures)
     if not up_to_date:  # with these and its weights left out, it reads as edited
         same_build = old.engine_settings == _digest(values, _IN_ENGINE_DIGEST, gpu and gpu.amd)
@@ -136,7 +174,7 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
     layout = layout_on_nodes(old.tensor_parallel_size, old.pipeline_parallel_size, node_size)
     source = replace(wanted.reference, revision=model.commit or wanted.reference.revision)
     return LockedDeployment(
-        weights=weights_name(spec, source) if up_to_date else "",
+        weights=weights_name(spec.model, source) if up_to_date else "",
         weights_bytes=size or None,
         engine_version=old.engine_version,
         image=old.image,
@@ -145,7 +183,7 @@ def _deployment(old: _OldDeployment, model: _OldModel, wanted: Wanted) -> Locked
         nodes=layout.nodes,
         launcher=old.launcher,
         given=given,
-        omitted=omitted_settings(values, given) if up_to_date else {},
+        omitted=omitted_settings(values | _NO_KEY_THEN, given) if up_to_date else {},
         defaults=_defaults(old, wanted, values, layout.gpus_per_node, size / layout.nodes),
     )
 
@@ -156,6 +194,20 @@ def _as_unsized(model: Model) -> Model:
     return Model(
         replace(model.source, checkpoint_bytes=None if size == model.checkpoint_estimate else size), None
     )
+
+
+def _as_it_was_read(model: Model) -> Model:
+    """That release did not read `hf_quant_config.json`, and took FBGEMM to leave all attention whole."""
+    config = {key: it for key, it in (model.config or {}).items() if key != SIDE_KEY}
+    described = config.get("quantization_config")
+    if isinstance(described, dict) and described.get("quant_method") == "fbgemm_fp8":
+        config["quantization_config"] = described | {"ignore": [MODULES_OF_PART["attention"]]}
+    if not config or config == model.config:
+        return model
+    plain = from_config(model.source, config)
+    size = model.source.checkpoint_bytes
+    size = plain.checkpoint_estimate if size == model.checkpoint_estimate else size
+    return replace(plain, source=replace(model.source, checkpoint_bytes=size))
 
 
 def _digest(values: Mapping[str, object], defaults: Mapping[str, object], *more: object) -> str:
