@@ -37,14 +37,14 @@ _EVERYWHERE = (
     "expertParallel", "dtype", "quantization", "kvCacheDtype", "gpuMemoryUtilization", "maxNumBatchedTokens",
     "maxNumSeqs", "cpuKvCacheGiB", "mediaDomains", "extraArgs", "env", "startupTimeoutSeconds",
     "drainSeconds", "hangTimeoutSeconds", "protect", "renamedFrom", "edge.target", "extraFiles",
-    "trustRemoteCode", "toolParser", "reasoningParser", "speculative",
+    "trustRemoteCode", "toolParser", "reasoningParser", "speculative", "task", "adapters",
 )  # fmt: skip
 _BEHIND_THE_EDGE = (
     "weight", "backup", "maxConnections", "edge.port", "edge.metricsPort", "edge.balance",
     "edge.maxLoadPercent", "edge.sessionHeader", "edge.keys", "edge.defaultModel", "edge.tls.enabled",
     "edge.tls.hostNames", "edge.tls.rotation", "edge.tls.authorityRotation", "edge.corsOrigins",
     "edge.maxBodySize", "edge.maxSequences", "edge.maxConnections", "edge.maxQueuedRequests",
-    "edge.queueTimeoutSeconds", "edge.idleTimeoutSeconds", "edge.threads",
+    "edge.queueTimeoutSeconds", "edge.idleTimeoutSeconds", "edge.threads", "edge.metering", "aliases",
 )  # fmt: skip
 _IN_CONTAINERS = ("image", "resources")
 _ON_KUBERNETES = (

@@ -36,3 +36,11 @@ PROBES: dict[Task, Probe] = {
         "score",
     ),
 }
+
+
+def example_request(task: Task, model: str) -> tuple[str, dict[str, Any]]:
+    """A path and a body, for someone to try."""
+    if task == "generate":
+        messages = [{"role": "user", "content": "Hello!"}]
+        return "/v1/chat/completions", {"model": model, "messages": messages, "max_tokens": 40}
+    return PROBES[task].path, {"model": model, **PROBES[task].body}

@@ -14,7 +14,9 @@ def write(folder: Path, shapes: dict[str, tuple[int, int]] = SHAPES) -> None:
     chance, header, data = random.Random(0), {}, b""
     for layer in LAYERS:
         for name, shape in shapes.items():
-            values = struct.pack(f"<{math.prod(shape)}e", *(chance.gauss(0, 0.3) for _ in range(math.prod(shape))))
+            values = struct.pack(
+                f"<{math.prod(shape)}e", *(chance.gauss(0, 0.3) for _ in range(math.prod(shape)))
+            )
             place = {"dtype": "F16", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
             header[f"base_model.model.model.layers.{layer}.mlp.{MODULE}.{name}.weight"] = place
             data += values

@@ -9,6 +9,7 @@ from inferstack.edge.values import Site
 from inferstack.hosts.description import edge_bind
 from inferstack.hosts.network import edge_machine
 from inferstack.kubernetes.manifests.names import namespace_of
+from inferstack.plan.lock.settings import weights_name
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.edge import DEFAULT_KEY, ApiKey, Edge
 from inferstack.spec.hosts import HostsTarget
@@ -39,6 +40,7 @@ def access_to(plan: StackPlan, deployment: DeploymentPlan, supplied: Container[s
             {
                 "Exposure": "outside the cluster" if target.expose_externally else "inside the cluster only",
                 "Authentication": how or f"{target.authorization_type} {callers}".strip(),
+                **_adapters(deployment),
             },
             (*["no key"] * bool(how), *["a caller outside the cluster"] * target.expose_externally),
         )
@@ -47,13 +49,18 @@ def access_to(plan: StackPlan, deployment: DeploymentPlan, supplied: Container[s
     edge = with_given_certificate(plan.spec.edge, given, given)
     place, outside, tls_by_default = _place(plan)
     tls = _tls(edge, uses_tls(edge, Site("", "", tls_by_default=tls_by_default)), given)
-    keys = {name: key for name, key in edge.all_keys.items() if key.may_use(deployment.served_name)}
+    names = [*deployment.spec.aliases, *deployment.adapter_names]
+    every = [deployment.served_name, *names]
+    keys = {name: key for name, key in edge.all_keys.items() if any(map(key.may_use, every))}
     facts = {
         "Exposure": place,
         "TLS": tls,
-        **{f"Key {name}": _key(name, key, supplied) for name, key in keys.items()},
+        **{f"Key {name}": _key(name, key, supplied, every) for name, key in keys.items()},
         "Image of the edge": edge.kubernetes.image * ("image" in edge.kubernetes.model_fields_set),
         "Browser origins": ", ".join(edge.cors_origins),
+        "Aliases": ", ".join(deployment.spec.aliases),
+        "Metering": "on" * edge.meters,
+        **_adapters(deployment),
         **dict(_limits(edge)),
         **dict(_beside_the_edge(deployment)),
     }
@@ -69,6 +76,7 @@ def access_to(plan: StackPlan, deployment: DeploymentPlan, supplied: Container[s
         {subject: fact for subject, fact in facts.items() if fact},
         (
             *_addresses(plan),
+            *(f"the model name {name}" for name in names),
             *(f"the key {name}{_rotated(key.rotation)}" for name, key in keys.items()),
             *origin,
             *trust,
@@ -111,12 +119,19 @@ def _tls(edge: Edge, at_the_edge: bool, given: bool) -> str:
     return f"on, the generated CA{_rotated(edge.tls.authority_rotation)}"
 
 
+def _adapters(plan: DeploymentPlan) -> dict[str, str]:
+    written = plan.spec.adapters
+    return {f"Adapter {it.name}": weights_name(written[it.name], it.source) for it in plan.adapters}
+
+
 def _rotated(rotation: str) -> str:
     return f" of rotation {rotation}" * bool(rotation)
 
 
-def _key(name: str, key: ApiKey, supplied: Container[str]) -> str:
+def _key(name: str, key: ApiKey, supplied: Container[str], names: list[str]) -> str:
     rules = key.model_dump(by_alias=True, include=_KEY_RULES, exclude_defaults=True)
+    if not all(map(key.may_use, names)):
+        rules["only for"] = " and ".join(filter(key.may_use, names))
     origin = "supplied by you" if name == DEFAULT_KEY and "apiKey" in supplied else "accepted"
     return ", ".join([origin + _rotated(key.rotation), *(f"{rule} {value}" for rule, value in rules.items())])
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.policy.capacity import read_capacity
+from inferstack.tasks import Task, example_request
 from inferstack.toolchain.cache import write_file
 from inferstack.toolchain.stack_file import LOCAL_FOLDER
 from inferstack.wording import counted
@@ -35,15 +36,20 @@ def summary_lines(outputs: dict[str, Any], stack: str) -> Iterator[str]:
         hardware = f"{each.gpus_per_node} x {each.gpu}" if each.gpu else "CPUs"
         layout = f"TP {each.tensor_parallel_size} x PP {each.pipeline_parallel_size}"
         place = f"{layout} on {counted(each.nodes, 'node')} with {hardware}"
-        yield f"  {each.name}: {each.model} on {each.engine}, replicas: {each.replicas}, each {place}"
+        model = each.model if each.task == "generate" else f"{each.model} ({each.task})"
+        yield f"  {each.name}: {model} on {each.engine}, replicas: {each.replicas}, each {place}"
     yield f"\nStop it with `make down{f' STACK={stack}' * (stack != 'dev')}`."
-    for endpoint in [endpoints[each.name] for each in deployments if each.replicas][:1]:
-        yield f"Try it:\n{endpoint.get('howToCall') or _curl(endpoint, outputs, stack)}"
+    running = sorted(
+        (each for each in deployments if each.replicas), key=lambda each: each.task != "generate"
+    )
+    for endpoint, task in ((endpoints[each.name], each.task) for each in running[:1]):
+        yield f"Try it:\n{endpoint.get('howToCall') or _curl(endpoint, task, outputs, stack)}"
 
 
-def _curl(endpoint: dict[str, Any], outputs: dict[str, Any], stack: str) -> str:
+def _curl(endpoint: dict[str, Any], task: Task, outputs: dict[str, Any], stack: str) -> str:
     """It fetches the key when it is run, so that the key is in no log."""
-    words = [shlex.join(["curl", f"{endpoint['url']}/v1/chat/completions"])]
+    path, body = example_request(task, endpoint["model"])
+    words = [shlex.join(["curl", endpoint["url"] + path])]
     if endpoint["authentication"] == "api-key":
         fetch = shlex.join(["make", "-s", "-C", str(Path.cwd()), "api-key", f"STACK={stack}"])
         words.append(f'-H "Authorization: Bearer $({fetch})"')
@@ -51,5 +57,4 @@ def _curl(endpoint: dict[str, Any], outputs: dict[str, Any], stack: str) -> str:
         authority = Path.cwd() / LOCAL_FOLDER / f"{stack.rpartition('/')[2]}-ca.crt"
         write_file(authority, outputs["caCertificate"], 0o644)
         words.append(shlex.join(["--cacert", str(authority)]))
-    body = {"model": endpoint["model"], "messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 40}
     return " ".join([*words, shlex.join(["-H", "Content-Type: application/json", "-d", json.dumps(body)])])

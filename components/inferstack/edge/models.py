@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from inferstack.edge.pools import ModelPool, pool_named, pools_of, served_name_problems, slug
 from inferstack.edge.routes import ROUTES
@@ -64,22 +63,7 @@ def json_text(name: str) -> str:
     return json.dumps(name)[1:-1].replace(" ", r"\u0020")
 
 
-class Named(Protocol):
-    """A `Backend`, or the plan of one."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def served_name(self) -> str: ...
-    @property
-    def task(self) -> Task: ...
-    @property
-    def aliases(self) -> Sequence[str]: ...
-    @property
-    def adapters(self) -> Sequence[str]: ...
-
-
-def name_problems(deployments: Sequence[Named]) -> Iterator[Problem]:
+def name_problems(deployments: Sequence[Backend]) -> Iterator[Problem]:
     """A name means one thing, though several deployments of one served name may each give it."""
     meanings = {each.served_name: ("servedName", each) for each in reversed(deployments)}
     for each in deployments:

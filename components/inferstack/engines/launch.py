@@ -1,11 +1,13 @@
 """How to start one node of a replica, on any target."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from inferstack.plan.values import DeploymentPlan
+from inferstack.tasks import PROBES
 
 API_PORT = 8000
 HEALTH_PORT = 8001
@@ -65,4 +67,9 @@ def _rank_settings(plan: DeploymentPlan) -> dict[str, str]:
         "GROUP_PORT": GROUP_PORT,
         "RENDEZVOUS_PORT": RENDEZVOUS_PORT,
     }
+    if plan.task != "generate" or plan.adapters:  # the script knows the probe for a token by itself
+        names = [plan.served_name, *(adapter.name for adapter in plan.adapters)]
+        settings["PROBES"] = json.dumps(
+            [PROBES[plan.task].to_json(name) for name in names], separators=(",", ":")
+        )
     return {f"INFERSTACK_{name}": str(value) for name, value in settings.items()}

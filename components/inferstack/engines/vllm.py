@@ -1,5 +1,7 @@
 """vLLM's launch description."""
 
+import json
+
 from inferstack.engines.launch import Launch, engine_env
 from inferstack.engines.weights import artifact_folder
 from inferstack.plan.values import DeploymentPlan
@@ -23,8 +25,13 @@ def vllm_launch(plan: DeploymentPlan, model_path: str) -> Launch:
         env["INFERSTACK_RAY_GPUS"] = str(topology.gpus_per_node or topology.tensor_parallel_size)
     draft = next((artifact_folder(plan, it, model_path) for it in plan.artifacts if it.role == "draft"), None)
     speculation = speculative_flags(plan.spec, model_path, draft)
+    modules = [
+        json.dumps({"name": it.name, "path": artifact_folder(plan, it, model_path)}, separators=(",", ":"))
+        for it in plan.adapters
+    ]
+    adapters = ["--lora-modules", *modules] if modules else []
     return Launch(
-        ("vllm", "serve", model_path, *engine_flags(plan), *speculation, *plan.spec.extra_args),
+        ("vllm", "serve", model_path, *adapters, *engine_flags(plan), *speculation, *plan.spec.extra_args),
         env,
         needs_ray_token=ray,
     )
@@ -56,4 +63,10 @@ def engine_flags(plan: DeploymentPlan) -> tuple[str, ...]:
         flags.append("--enable-expert-parallel")
     if spec.trust_remote_code:
         flags.append("--trust-remote-code")
-    return (*flags, *parser_flags(plan.parsers), *media_limits(plan)[0], *plan.defaults.flags)
+    return (
+        *flags,
+        *plan.serving_flags,
+        *parser_flags(plan.parsers),
+        *media_limits(plan)[0],
+        *plan.defaults.flags,
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from inferstack.engines.scripts import download
 from inferstack.plan.flags import read_flags
+from inferstack.plan.lock.settings import digest
 from inferstack.plan.values import Artifact, DeploymentPlan, ModelSource
 
 PERMANENT_FAILURE = download.PERMANENT
@@ -43,5 +44,10 @@ def download_arguments(plan: DeploymentPlan, cache_root: str, holder: str) -> tu
     return (
         *(model.source.location, model.source.revision or "main", cache_root, f"--holder={holder}"),
         *(f"--also={pattern}" for pattern in patterns),
-        *(f"--beside={it.role}={it.source.location}@{it.source.revision or 'main'}" for it in others),
+        *(f"--beside={_role(it)}={it.source.location}@{it.source.revision or 'main'}" for it in others),
     )
+
+
+def _role(artifact: Artifact) -> str:
+    """Under which the cache holds it. An adapter's own name may have any character."""
+    return f"{artifact.role}-{digest(artifact.name)}" if artifact.name else artifact.role

@@ -52,7 +52,7 @@ def standard_input(request: Mapping[str, Any]) -> str:
 def _agent() -> dict[str, Any]:
     found = (path for pattern in _AGENT_FILES for path in _PACKAGE.glob(pattern))
     files = {f"inferstack/{path.relative_to(_PACKAGE).as_posix()}": path.read_text() for path in found}
-    for package in ("", "hosts/", "hosts/scripts/", "toolchain/"):
+    for package in ("", "engines/", "hosts/", "hosts/scripts/", "toolchain/"):
         files[f"inferstack/{package}__init__.py"] = ""
     return {"agent": files, "bootstrap": (_PACKAGE / "hosts/scripts/bootstrap.py").read_text()}
 

@@ -1,7 +1,9 @@
 """Who talks to whom: the edge's way to each replica, and the firewall rules that follow."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from inferstack.edge.planned import planned_backend
 from inferstack.edge.values import Address, Backend
 from inferstack.hosts.placement import Rank, Replica, place
 from inferstack.plan.values import DeploymentPlan, StackPlan
@@ -47,13 +49,8 @@ def backend(
     )
     # Ollama queues what exceeds its slots, where the edge could have sent it to a free replica.
     slots = plan.spec.min_concurrency if plan.spec.engine == "ollama" else None
-    return Backend(
-        name=plan.identity,
-        served_name=plan.served_name,
-        engine=plan.spec.engine,
-        addresses=addresses,
-        weight=plan.spec.weight,
-        backup=plan.spec.backup,
+    return replace(
+        planned_backend(plan, addresses),
         max_connections=plan.spec.max_connections or slots,
         tls_name=GATE_NAME if gated else None,
         authenticated=gated,

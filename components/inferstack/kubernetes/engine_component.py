@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 
 from inferstack.edge.hosting import Serving
-from inferstack.errors import Problem, Refusal, refuse_if_any
+from inferstack.errors import Problem, refuse_if_any
 from inferstack.kubernetes.cluster import Cluster, digest_of
 from inferstack.kubernetes.component import ClusterComponent
 from inferstack.kubernetes.manifests.cache import weights_of
@@ -51,10 +51,12 @@ class EngineComponent(ClusterComponent, ABC):
     ) -> None:
         target = plan.target_as(KubernetesTarget)
         refuse_if_any([*pod_problems(plan), *self._problems(plan, cluster)])
-        if weights and plan.draft and plan.draft.kind != "folder":
-            message = "cannot be found beside weights that you give."
-            fix = "Remove weights, or name a folder that the engine can see."
-            raise Refusal(Problem(f"{plan.path}.speculative.model", message, fix))
+        beside = [it for it in plan.artifacts[1:] if weights and it.source.kind != "folder"]
+        fix = "Remove weights, or name a folder that the engine can see."
+        refuse_if_any(
+            Problem(f"{plan.path}.{it.key}", "cannot be found beside weights that you give.", fix)
+            for it in beside
+        )
         weights = weights or (cache.weights(plan) if cache else None)
         super().__init__(
             name, cluster, opts, objects_named=plan.identity, plans=[plan], uses=[security, cache]
@@ -132,6 +134,7 @@ class EngineComponent(ClusterComponent, ABC):
             "selector": engine_selector(plan.identity),
             "revision": revision,
             "model": plan.served_name,
+            "task": plan.task,
             "size": plan.topology.nodes,
             "replicas": plan.topology.replicas,
             "timeoutSeconds": plan.startup_timeout_seconds + plan.spec.drain_seconds + _PULL_SECONDS,

@@ -125,6 +125,7 @@ class KubernetesOperations(ABC):
             "replaced": [pod["metadata"]["uid"] for pod in pods],
             "size": plan.topology.nodes,
             "model": plan.served_name,
+            "task": plan.task,
             "timeoutSeconds": plan.startup_timeout_seconds + plan.spec.drain_seconds,
             "schedulingSeconds": target.scheduling_timeout_seconds,
         }

@@ -128,8 +128,8 @@ def unreachable_problems(plan: StackPlan, target: str) -> Iterator[Problem]:
 
 
 def _warnings(plan: DeploymentPlan) -> Iterator[str]:
-    if plan.model.kind == "folder":
-        yield f"{plan.model.location} must be in the image, or mounted through kubernetes.podOverrides."
+    for folder in (it.source.location for it in plan.artifacts if it.source.kind == "folder"):
+        yield f"{folder} must be in the image, or mounted through kubernetes.podOverrides."
     target = plan.target_as(KubernetesTarget)
     if target.openshift and target.rdma and target.rdma.lock_memory and plan.topology.nodes > 1:
         yield "RDMA adds IPC_LOCK, which needs an SCC of your own. Bind one, or set rdma.lockMemory: false."

@@ -1,8 +1,9 @@
 """Finds the weights that a deployment loads: its model, and the draft model of `speculative`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from inferstack.errors import Problem, Refusal
+from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.models.model import Model
 from inferstack.plan.models.source import named_models
@@ -23,11 +24,15 @@ def find_artifacts(finder: ModelFinder, spec: Deployment, path: str) -> tuple[Mo
         raise Refusal(Problem(f"{path}.extraFiles", message, "Remove it."))
     for where, named in drafts:
         draft = (finder.find_without_hub if spec.model_config_file else finder.find)(named, where)
-        if draft.source.kind != "folder" and _volume(draft.source) != _volume(model.source):
-            message = f"{named.model} is not on the volume that holds the model, and a replica mounts one."
-            raise Refusal(Problem(f"{where}.model", message, _BESIDE[model.source.kind]))
+        refuse_if_any(off_the_volume(draft.source, model.source, named.model, f"{where}.model"))
         return model, replace(draft, warnings=tuple(f"speculative.{text}" for text in draft.warnings))
     return model, None
+
+
+def off_the_volume(source: ModelSource, model: ModelSource, written: str, path: str) -> Iterator[Problem]:
+    if source.kind != "folder" and _volume(source) != _volume(model):
+        message = f"{written} is not on the volume that holds the model, and a replica mounts one."
+        yield Problem(path, message, _BESIDE[model.kind])
 
 
 def _volume(source: ModelSource) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.kinds import KINDS
 from inferstack.plan import ollama
+from inferstack.plan.adapters import find_adapters
 from inferstack.plan.artifacts import find_artifacts
 from inferstack.plan.defaults import choose_defaults, startup_seconds
 from inferstack.plan.engine import EngineBuild, choose_engine
@@ -27,7 +28,8 @@ from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.request import Request
 from inferstack.plan.supported import unsupported_deployment_keys
-from inferstack.plan.values import DeploymentPlan
+from inferstack.plan.task import choose_task, task_flags
+from inferstack.plan.values import DeploymentPlan, Parsers
 from inferstack.plan.vllm import planner as vllm
 from inferstack.plan.vllm.media import media_problems
 from inferstack.plan.vllm.parsers import choose_parsers, parser_notes
@@ -105,12 +107,22 @@ def plan_on_target(
     problems = list(_setting_problems(spec, resolved, engine, path))
     try:
         model, draft = find_artifacts(finder, spec, path)
+        task = choose_task(spec, model, path)
+        if task != "generate" and model.facts:  # vLLM builds no head for it
+            model = replace(model, facts=replace(model.facts, head=None))
         request = Request(path, spec, model, resolved.gpu, resolved.pool, engine, None, seeks_fixes, draft)
+        request = replace(
+            request, task=task, adapters=find_adapters(finder, spec, model, engine.release, path)
+        )
         plan = _plan_locked(name, resolved, request, locked) if locked else _plan(name, resolved, request, {})
     except Refusal as refusal:
         raise Refusal(*problems, *refusal.problems) from None
     refuse_if_any(problems)
-    return replace(plan, notes=(*plan.notes, *parser_notes(plan, engine.release)))
+    return (
+        replace(plan, notes=(*plan.notes, *parser_notes(plan, engine.release)))
+        if task == "generate"
+        else plan
+    )
 
 
 def _setting_problems(
@@ -185,11 +197,21 @@ def _plan(
         image=engine.image,
         startup_timeout_seconds=startup,
         defaults=choose_defaults(filled, resolved.gpu, engine, weights_bytes, sizing, startup),
-        parsers=choose_parsers(filled, engine.release, model.source),
+        parsers=choose_parsers(filled, engine.release, model.source)
+        if request.task == "generate"
+        else Parsers(),
+        task=request.task,
+        adapters=request.adapters.artifacts,
+        serving_flags=(*task_flags(filled, request.task, engine.release), *request.adapters.flags),
         draft=request.draft.source if request.draft else None,
         config_digest=model.config_digest,
         may_take_media=model.may_take_media,
-        warnings=(*(text for it in models for text in it.warnings), *sizing.warnings, *warnings),
+        warnings=(
+            *(text for it in models for text in it.warnings),
+            *request.adapters.warnings,
+            *sizing.warnings,
+            *warnings,
+        ),
         notes=(*model.notes, *sizing.notes),
         rejected=sizing.rejected,
     )

@@ -1,5 +1,7 @@
 """Reads `extraArgs` as vLLM's parser does."""
 
+import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -69,3 +71,16 @@ def _full_name(name: str) -> str:
     longer = [known for known in (*every_flag(), *aliases()) if known.startswith(name)]
     nearest = min(longer, key=len, default=name)
     return aliases().get(nearest, nearest)
+
+
+def lora_modules(arguments: Sequence[str]) -> list[str]:
+    """The names after --lora-modules, each written as NAME=PATH or as JSON."""
+    names = []
+    for flag in (it for it in read_flags(arguments) if it.name == "--lora-modules"):
+        following = itertools.takewhile(lambda word: not is_flag(word), arguments[flag.position + 1 :])
+        for word in dict.fromkeys([flag.value, *following]):
+            with contextlib.suppress(ValueError, KeyError, RecursionError):
+                names.append(
+                    str(json.loads(word)["name"]) if word.startswith("{") else word[: word.index("=")]
+                )
+    return names

@@ -37,6 +37,7 @@ _VLLM_ONLY = (
     "tool_parser",
     "reasoning_parser",
     "speculative",
+    "adapters",
 )
 _CREATABLE = ("q4_K_M", "q4_K_S", "q8_0")
 _DTYPES = ("auto", "float16", "half", "bfloat16", "float32")
@@ -61,6 +62,8 @@ def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path:
         if (getattr(spec, field) or 1) > 1:
             message = "is for vLLM. Ollama runs on one node, over as many of its GPUs as it needs."
             yield Problem(f"{path}.{stack_key(field)}", message, "Remove it.")
+    if spec.task == "rerank":
+        yield Problem(f"{path}.task", "rerank is for vLLM, and the engine is Ollama.", "Remove engine.")
     if spec.launcher == "ray":
         yield Problem(f"{path}.launcher", "ray is for vLLM, and the engine is Ollama.", "Remove it.")
     if spec.dtype not in _DTYPES:
@@ -118,7 +121,8 @@ def _import_problems(request: Request) -> Iterator[Problem]:
         yield Problem(where, message, f"Write hf.co/{source.location}, and Ollama pulls it itself.")
     elif name and not CONVERTED.fullmatch(name) and request.engine.key[:2] <= CONVERTER_READ_AT:
         tag = tag_of(source.location)
-        fix = f"Set model {tag}." if tag else "Name one of Ollama's own tags, or set engine vllm."
+        example = ", such as all-minilm" * ("Bert" in name)
+        fix = f"Set model {tag}." if tag else f"Name one of Ollama's own tags{example}, or set engine vllm."
         yield Problem(where, f"Ollama {request.engine.version} cannot import a {name}.", fix)
 
 

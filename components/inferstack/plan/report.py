@@ -39,6 +39,7 @@ def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
         "revision": plan.model.revision,
         "engineVersion": plan.engine_version,
         "image": plan.image or None,
+        "task": plan.task,
         "toolParser": plan.parsers.tools,
         "reasoningParser": plan.parsers.reasoning,
         "hourlyCost": _hourly_cost(plan),
@@ -50,8 +51,11 @@ def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
     model = plan.model.location if plan.model.kind == "hub" else plan.spec.model
     yield f"{plan.name}: {model}{revision}"
     cost = _hourly_cost(plan)
-    rows = {
+    rows: dict[str, list[str]] = {
         "Engine": [f"{_ENGINE_NAMES[plan.spec.engine]} {plan.engine_version} on {_place(plan)}"],
+        "Task": [plan.task] * (plan.task != "generate"),
+        "Aliases": [", ".join(plan.spec.aliases)] * bool(plan.spec.aliases),
+        "Adapters": [f"{adapter.name}: {plan.spec.adapters[adapter.name]}" for adapter in plan.adapters],
         "Parsers": _parsers(plan),
         "Draft": [plan.draft.location] if plan.draft else [],
         "Layout": [_layout(plan)],

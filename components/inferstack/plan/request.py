@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from inferstack.plan.adapters import Adapters
 from inferstack.plan.engine import EngineBuild
 from inferstack.plan.lock.values import LockedDeployment
 from inferstack.plan.models.model import Model
@@ -11,6 +12,7 @@ from inferstack.plan.node_pool import NodePool
 from inferstack.plan.values import Memory, Topology
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
+from inferstack.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Request:
     """The keys, by their Python names, that the lock file gives a value."""
     held_flags: tuple[str, ...] | None = None
     """Our own flags, where the lock file holds them."""
+    task: Task = "generate"
+    adapters: Adapters = field(default_factory=Adapters)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from inferstack.plan.lock.file import read_lock, write_lock
 from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
 from inferstack.plan.lock.values import FORMAT, Lock
+from inferstack.plan.models.adapter import adapter_reference
 from inferstack.plan.models.finder import ModelFinder, is_commit, lock_key
 from inferstack.plan.models.source import model_reference, named_models
 from inferstack.plan.sharing import overfull, with_surge
@@ -38,6 +39,10 @@ def plan_deployment(
     models = dict(old.models)
     # Only on request does a known model ask the Hub again: a commit that turned up would restart it.
     named = [model_reference(it, directory, at) for at, it in named_models(deployment, f"deployments.{name}")]
+    named += (
+        adapter_reference(it, directory, f"deployments.{name}.adapters.{as_}")
+        for as_, it in deployment.adapters.items()
+    )
     if update_lock or any(it.kind == "hub" and lock_key(it) not in models for it in named):
         found = lock_models({name: deployment}, directory, {})
         models = models | found if update_lock else found | models

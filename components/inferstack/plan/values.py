@@ -8,12 +8,14 @@ from pydantic import Field
 
 from inferstack.errors import Problem, Refusal
 from inferstack.kinds import KINDS
+from inferstack.plan.flags import lora_modules
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu as Gpu
 from inferstack.spec.scalars import Positive, Version
 from inferstack.spec.stack import AnyTarget, Stack, kind_names
 from inferstack.spec.target import TargetBase
+from inferstack.tasks import Task
 
 Launcher = Literal["native", "ray"]
 TargetT = TypeVar("TargetT", bound=TargetBase)
@@ -34,10 +36,12 @@ class ModelSource:
 class Artifact:
     """A set of weights that a replica loads: where it comes from, and so how it gets there."""
 
-    role: Literal["model", "draft"]
+    role: Literal["model", "draft", "adapter"]
     source: ModelSource
     extra_files: tuple[str, ...] = ()
     """Patterns of files to fetch beside the usual ones."""
+    name: str = ""
+    """What clients call an adapter."""
 
     @property
     def is_fetched(self) -> bool:
@@ -47,7 +51,7 @@ class Artifact:
     @property
     def key(self) -> str:
         """The setting that names it."""
-        return "model" if self.role == "model" else "speculative.model"
+        return {"model": "model", "draft": "speculative.model", "adapter": f"adapters.{self.name}"}[self.role]
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,10 @@ class DeploymentPlan:
     parsers: Parsers = field(default_factory=Parsers)
     draft: ModelSource | None = None
     """The model that proposes tokens, where `speculative` names one."""
+    task: Task = "generate"
+    adapters: tuple[Artifact, ...] = ()
+    serving_flags: tuple[str, ...] = ()
+    """vLLM's flags for the task, and for the room that the adapters need."""
     config_digest: str | None = None
     """Of the user's own `config.json`, where it is planned from one."""
     may_take_media: bool = False
@@ -180,7 +188,7 @@ class DeploymentPlan:
     def artifacts(self) -> tuple[Artifact, ...]:
         """The model first. Another is fetched only if the model is, and then into the same cache."""
         drafts = [Artifact("draft", self.draft)] if self.draft else []
-        return (Artifact("model", self.model, self.spec.extra_files), *drafts)
+        return (Artifact("model", self.model, self.spec.extra_files), *drafts, *self.adapters)
 
     @property
     def fetched(self) -> tuple[Artifact, ...]:
@@ -194,6 +202,11 @@ class DeploymentPlan:
     @property
     def served_name(self) -> str:
         return self.spec.served_name or self.name
+
+    @property
+    def adapter_names(self) -> tuple[str, ...]:
+        """With those that `extraArgs` loads."""
+        return (*(adapter.name for adapter in self.adapters), *lora_modules(self.spec.extra_args))
 
     @property
     def max_replicas(self) -> int:

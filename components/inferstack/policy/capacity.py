@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 from inferstack.policy.gpu_types import gpu_type
 from inferstack.policy.usage import GpuClaim
 from inferstack.policy.workload import PoolKind
+from inferstack.tasks import Task
 from inferstack.wording import HOURS_PER_MONTH
 
 
@@ -20,6 +21,7 @@ class Capacity(BaseModel):
     name: str
     identity: str
     served_name: str = ""
+    task: Task = "generate"
     takes_traffic: bool = True
     target: str = ""
     kind: str = ""

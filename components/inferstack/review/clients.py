@@ -10,6 +10,7 @@ from inferstack.review.text import code
 _Plans = Mapping[str, Capacity]
 _OF_THE_ENGINE: dict[str, Callable[[Capacity], str]] = {
     "Served name": lambda of: of.served_name,
+    "Task": lambda of: of.task,
     "Engine": lambda of: of.engine,
     "Image": lambda of: of.image or "",
     "Protection": lambda of: "protect is on" if of.protect else "protect is off",

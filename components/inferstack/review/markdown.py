@@ -177,7 +177,9 @@ def _totals(deployments: Sequence[Capacity]) -> dict[str, str]:
 
 
 def _line(effect: Effect) -> str:
-    return f"- **{effect.kind}:** {effect.sentence}"
+    first, _, name = effect.kind.partition(" ")
+    kind = effect.kind if re.fullmatch(r"[A-Za-z0-9 ,-]+", effect.kind) else f"{first} {code(name)}"
+    return f"- **{kind}:** {effect.sentence}"
 
 
 def _for_clients(report: Report) -> Iterator[str]:

@@ -78,6 +78,7 @@ class RunaiWorkload(pulumi.ComponentResource):
             name=plan.identity,
             pods=plan.topology.replicas * plan.topology.nodes,
             servedName=plan.served_name,
+            task=plan.task,
             servingPort=spec["servingPort"],
             timeoutSeconds=plan.spec.startup_timeout_seconds
             or plan.startup_timeout_seconds + _SCHEDULING_SECONDS,

@@ -77,7 +77,9 @@ class _Tenant:
     def _wait_for(self, workload: Awaited, plan: DeploymentPlan, replicas: int) -> None:
         pods, port = replicas * plan.topology.nodes, serving_port(self._target)
         workload.until(
-            lambda: require_serving(workload, pods=pods, served_name=plan.served_name, port=port),
+            lambda: require_serving(
+                workload, pods=pods, served_name=plan.served_name, task=plan.task, port=port
+            ),
             plan.startup_timeout_seconds,
             "`inferstack status` shows how far it is.",
         )

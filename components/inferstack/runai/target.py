@@ -16,6 +16,7 @@ from inferstack.runai.request import uses_data_source
 from inferstack.runai.rules import token_problems
 from inferstack.spec.runai import RunaiTarget
 from inferstack.target import Context, Target
+from inferstack.tasks import example_request
 
 
 def connect(name: str, context: Context) -> Target:
@@ -51,33 +52,35 @@ class _Project:
         return Serving(
             workload.ready,
             backend=None,
-            endpoint={"url": workload.url, **_how_to_call(target, workload.url, plan.served_name)},
+            endpoint={"url": workload.url, **_how_to_call(target, workload.url, plan)},
         )
 
     def edge_host(self) -> EdgeHost:
         raise Refusal(Problem("edge.target", f"{self._name} is a Run:ai project, which cannot run the edge."))
 
 
-def _how_to_call(target: RunaiTarget, url: pulumi.Output[str], model: str) -> dict[str, pulumi.Input[str]]:
+def _how_to_call(
+    target: RunaiTarget, url: pulumi.Output[str], plan: DeploymentPlan
+) -> dict[str, pulumi.Input[str]]:
     if target.authorization_type == "public":
         return {"authentication": "none"}
     token_url = f"{target.url or ''}/api/v1/token"
     return {
         "authentication": "runai-token",
         "tokenUrl": token_url,
-        "howToCall": url.apply(lambda known: _shell_example(token_url, known, model)),
+        "howToCall": url.apply(lambda known: _shell_example(token_url, known, plan)),
     }
 
 
-def _shell_example(token_url: str, url: str, model: str) -> str:
+def _shell_example(token_url: str, url: str, plan: DeploymentPlan) -> str:
     """`printf` is built into the shell, so the secret is on no command line."""
     grant = json.dumps({"grantType": "client_credentials", "clientID": "%s", "clientSecret": "%s"})
-    chat = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 40})
+    path, body = example_request(plan.task, plan.served_name)
     curl = "curl -sS -H 'Content-Type: application/json'"
     return (
         f'token=$(printf \'{grant}\' "$RUNAI_CLIENT_ID" "$RUNAI_CLIENT_SECRET" |\n'
         f"  {curl} -d @- {shlex.quote(token_url)} |\n"
         "  python3 -c 'import json, sys; print(json.load(sys.stdin)[\"accessToken\"])')\n"
         f'{curl} -H "Authorization: Bearer $token" \\\n'
-        f"  -d {shlex.quote(chat)} {shlex.quote(f'{url}/v1/chat/completions')}"
+        f"  -d {shlex.quote(json.dumps(body))} {shlex.quote(url + path)}"
     )

@@ -12,6 +12,7 @@ from inferstack.runai.api import NoAnswer, polls
 from inferstack.runai.quota import QUOTA_FIX
 from inferstack.runai.values import Json
 from inferstack.runai.workloads import Workloads, is_internal, serving_url
+from inferstack.tasks import Task
 from inferstack.verify.completion import require_token
 from inferstack.verify.explain import explain
 
@@ -117,7 +118,9 @@ def require_completed(job: Awaited) -> Json:
     return {}
 
 
-def require_serving(workload: Awaited, *, pods: int, served_name: str, port: Json) -> Json:
+def require_serving(
+    workload: Awaited, *, pods: int, served_name: str, port: Json, task: Task = "generate"
+) -> Json:
     """Its `url`, once all `pods` are ready and a token has come. `port` is the spec's `servingPort`."""
     overview = workload.phase("Failed", "Completed")
     running, url = overview.get("runningPods") or 0, serving_url(overview)
@@ -133,7 +136,7 @@ def require_serving(workload: Awaited, *, pods: int, served_name: str, port: Jso
     if url and can_call(workload.workloads, url, port):
         key = None if port["authorizationType"] == "public" else workload.workloads.project.api.token()
         try:
-            require_token(url, served_name, key=key, session=requests.Session())
+            require_token(url, served_name, task, key=key, session=requests.Session())
         except Failure as error:
             # This client need not be on the list. The readiness probe has seen a token all the same.
             listed = port["authorizationType"] in ("authorizedUsers", "authorizedGroups")

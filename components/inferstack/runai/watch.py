@@ -45,7 +45,11 @@ class ServingWatch:
     def _look(self, workload: Awaited) -> Json:
         settings = self._settings
         return require_serving(
-            workload, pods=settings["pods"], served_name=settings["servedName"], port=settings["servingPort"]
+            workload,
+            pods=settings["pods"],
+            served_name=settings["servedName"],
+            task=settings.get("task", "generate"),
+            port=settings["servingPort"],
         )
 
 

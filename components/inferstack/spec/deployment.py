@@ -19,6 +19,7 @@ from inferstack.spec.scalars import (
     Tokens,
     Version,
 )
+from inferstack.tasks import Task
 
 
 def _media_domain(value: str) -> str:
@@ -85,6 +86,12 @@ class Deployment(Spec):
     """How the nodes of a replica find each other. `auto` is `native` from vLLM 0.11.1."""
     served_name: Text | None = None
     """The `model` that clients ask for. Deployments that share it form one pool. Without it: the name."""
+    aliases: Annotated[tuple[Text, ...], ONE_OR_MORE, Field(max_length=100)] = ()
+    """More names that clients may ask for. The edge renames the request, so adding one restarts no engine."""
+    task: Task | None = None
+    """What the model is served for. Without it: what the model's files say."""
+    adapters: Annotated[dict[Text, Text], Field(max_length=200)] = Field(default_factory=dict)
+    """LoRA adapters, by the name that clients ask for: a Hub id or URL, a folder, or `pvc://claim/path`."""
     replicas: Count = 1
     """Whole copies of the model. 0 frees the GPUs."""
     weight: Annotated[Count, Field(le=256)] = 100

@@ -8,7 +8,8 @@ from tests.testbed.needs import ROOT
 from tests.testbed.project import Project, example_settings
 
 STATES = Path(__file__).with_name("states")
-EXAMPLES = sorted(path.name.split(".")[1] for path in ROOT.glob("Pulumi.*.yaml"))
+EXAMPLES = ["dev", "dev-vllm", "instant-cluster", "multi-region", "openshift", "prod", "runai"]
+"""Those that a release has had."""
 
 _HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
 # The scripts and the host agent are inputs too. New ones are staged again and restart nothing.

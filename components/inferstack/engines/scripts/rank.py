@@ -119,6 +119,23 @@ class Peer:
             raise Lost(f"{self.name} has been silent for {SILENT_PEER_SECONDS} s")
 
 
+def probes_of(model: str, given: str | None) -> list[dict[str, Any]]:
+    """The requests that prove a replica. The first is for the model itself."""
+    body = {"model": model, "prompt": "One, two,", "max_tokens": 2, "temperature": 0}
+    usual = {"path": "/v1/completions", "body": body, "proof": ["usage", "completion_tokens"]}
+    return list(json.loads(given)) if given else [usual]
+
+
+def proves(reply: str, place: list[Any]) -> bool:
+    try:
+        found = json.loads(reply)
+        for step in place:
+            found = found[step]
+    except (ValueError, LookupError, TypeError):
+        return False
+    return bool(found)
+
+
 class Vllm:
     """The leader's API, from the same machine."""
 
@@ -127,6 +144,7 @@ class Vllm:
     def __init__(self, bind: str) -> None:
         self.host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bind, bind)
         self.model = setting("SERVED_NAME")
+        self.probes = probes_of(self.model, setting("PROBES", ""))
         self.hang_seconds = float(setting("HANG_SECONDS", "300"))
         self.tokens_seen = 0.0
 
@@ -146,7 +164,15 @@ class Vllm:
             connection.close()
 
     def generate(self, timeout: float) -> tuple[int, str]:
-        return self.call("/v1/completions", {"model": self.model, "prompt": "One,", "max_tokens": 2}, timeout)
+        return self.call(self.probes[0]["path"], self.probes[0]["body"], timeout)
+
+    def fault(self, timeout: float) -> str | None:
+        """Why the model, or one of its adapters, does not do its work."""
+        for probe in self.probes:
+            status, said = self.call(probe["path"], probe["body"], timeout)
+            if status != 200 or not proves(said, probe["proof"]):
+                return f"{probe['body']['model']} at {probe['path']}: HTTP {status} {said[:300]}"
+        return None
 
     def metric(self, pattern: str) -> float | None:
         values = re.findall(rf"^vllm:(?:{pattern})\b.* (\S+)$", self.call("/metrics")[1], re.MULTILINE)
@@ -172,6 +198,9 @@ class Ollama(Vllm):
 
     health_path = "/api/version"
 
+    def loading_path(self) -> str:
+        return "/api/embed" if self.probes[0]["path"] == "/v1/embeddings" else "/api/generate"
+
     def loaded(self) -> bool:
         status, said = self.call("/api/ps", timeout=self.hang_seconds)
         if status != 200:
@@ -180,11 +209,11 @@ class Ollama(Vllm):
 
     def check(self) -> None:
         if not self.loaded():  # a caller can ask it to unload
-            self.call("/api/generate", {"model": self.model}, self.hang_seconds)
+            self.call(self.loading_path(), {"model": self.model}, self.hang_seconds)
 
     def idle(self) -> bool:
         # It unloads a model only once its last request has ended.
-        self.call("/api/generate", {"model": self.model, "keep_alive": 0})
+        self.call(self.loading_path(), {"model": self.model, "keep_alive": 0})
         return not self.loaded()
 
 
@@ -351,10 +380,10 @@ class Node:
         while api.call(api.health_path)[0] != 200:
             time.sleep(TICK_SECONDS)
         self.answering = True
-        status, said = api.generate(float(setting("STARTUP_SECONDS")))
-        if status != 200:
+        fault = api.fault(float(setting("STARTUP_SECONDS")))
+        if fault:
             time.sleep(2)  # the engine's own error is still on its way to the log
-            raise Lost(f"HTTP {status} {said[:300]}")
+            raise Lost(fault)
         self.ready = True
         while not self.stopping:
             api.check()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
+from inferstack.engines.scripts.rank import probes_of, proves
 from inferstack.hosts.agent.loopback import call
 from inferstack.hosts.agent.service import port_problem
 from inferstack.hosts.agent.unit import AgentRequest, Unit
@@ -44,7 +44,7 @@ def _service(unit: Unit, name: str, extras: list[str]) -> dict[str, Any]:
     if found["ready"] and env["INFERSTACK_RANK"] == "0":
         port = int(env["INFERSTACK_API_PORT"])
         if "token" in extras:
-            found["silence"] = _why_no_token(port, env["INFERSTACK_SERVED_NAME"])
+            found["silence"] = _why_no_token(port, env)
             if env["INFERSTACK_ENGINE"] == "ollama" and active["gpuCount"]:
                 found["fault"] = why_not_on_gpu(call(port, "/api/ps")[1])
             # The rank script ends a hung vLLM by itself, so a silent one is only busy.
@@ -57,11 +57,11 @@ def _service(unit: Unit, name: str, extras: list[str]) -> dict[str, Any]:
     return found
 
 
-def _why_no_token(port: int, model: str) -> str | None:
-    body = {"model": model, "prompt": "One, two,", "max_tokens": 2, "temperature": 0}
-    answered, said = call(port, "/v1/completions", body, timeout=_TOKEN_SECONDS)
-    generated = answered == 200 and re.search(r'"completion_tokens":\s*[1-9]', said)
-    return None if generated else f"HTTP {answered or 'gave no answer:'} {said[:300]}"
+def _why_no_token(port: int, env: dict[str, str]) -> str | None:
+    probe = probes_of(env["INFERSTACK_SERVED_NAME"], env.get("INFERSTACK_PROBES"))[0]
+    answered, said = call(port, probe["path"], probe["body"], timeout=_TOKEN_SECONDS)
+    worked = answered == 200 and proves(said, probe["proof"])
+    return None if worked else f"HTTP {answered or 'gave no answer:'} {said[:300]}"
 
 
 def why_not_on_gpu(loaded_models: str) -> str | None:

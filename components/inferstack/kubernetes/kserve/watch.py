@@ -76,7 +76,7 @@ class ServiceWatch(PodWatch):
         return len(self.current(pods)) < int(self.settings["size"]) * len(self.settings["services"])
 
     def verify(self, pods: Sequence[Manifest]) -> None:
-        require_tokens(self.api, [name_of(pod) for pod in leaders(pods)], self.settings["model"])
+        require_tokens(self.api, [name_of(pod) for pod in leaders(pods)], self.settings)
 
     def _awaited_of(self, name: str, pods: Sequence[Manifest]) -> str | None:
         own = [pod for pod in pods if _service_of(pod) == name and not is_terminating(pod)]

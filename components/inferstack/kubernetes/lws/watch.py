@@ -51,7 +51,7 @@ class GroupWatch(PodWatch):
 
     def verify(self, pods: Sequence[Manifest]) -> None:
         names = [name_of(pod) for pod in leaders(pods) if is_ready(pod) and _group(pod) < self._scale]
-        require_tokens(self.api, names, self.settings["model"])
+        require_tokens(self.api, names, self.settings)
         if self.settings["autoscaled"] and self._scale:
             require_working_autoscaler(self.api.get(SCALED_OBJECT.api_version, SCALED_OBJECT.kind, self.name))
 

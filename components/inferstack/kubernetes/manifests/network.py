@@ -1,7 +1,9 @@
 """What finds, fences and protects a deployment's pods."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from inferstack.edge.planned import planned_backend
 from inferstack.edge.values import Address, Backend
 from inferstack.engines import launch
 from inferstack.kubernetes.manifests.names import (
@@ -97,13 +99,5 @@ def leaders_backend(plan: DeploymentPlan, namespace: str) -> Backend:
     # Room for old and new pods at once, in steps, so that scaling seldom restarts the edge.
     slots = max(_FEWEST_SLOTS, 1 << (2 * plan.max_replicas + 1).bit_length())
     address = Address(host, launch.API_PORT, launch.HEALTH_PORT, slots)
-    return Backend(
-        name=plan.identity,
-        served_name=plan.served_name,
-        engine=plan.spec.engine,
-        addresses=(address,) if plan.topology.replicas else (),
-        health_path=launch.READY_PATH,
-        weight=plan.spec.weight,
-        backup=plan.spec.backup,
-        max_connections=plan.spec.max_connections,
-    )
+    backend = planned_backend(plan, (address,) if plan.topology.replicas else ())
+    return replace(backend, health_path=launch.READY_PATH)

@@ -22,4 +22,4 @@ class RestartWatch(PodWatch):
 
     def verify(self, pods: Sequence[Manifest]) -> None:
         serving = [name_of(pod) for pod in leaders(pods) if is_ready(pod)]
-        require_tokens(self.api, serving, self.settings["model"])
+        require_tokens(self.api, serving, self.settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.lock.values import LockedModel
+from inferstack.plan.models.adapter import adapter_reference
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.finder import ModelFinder, is_commit, lock_key
 from inferstack.plan.models.source import model_reference, named_models
@@ -16,7 +17,7 @@ from inferstack.spec.deployment import Deployment
 def lock_models(
     deployments: Mapping[str, Deployment], directory: Path, old: Mapping[str, LockedModel]
 ) -> dict[str, LockedModel]:
-    """An entry for each Hub model. One of `old` keeps its commit, and gains what it lacks."""
+    """An entry for each Hub model and adapter. One of `old` keeps its commit, and gains what it lacks."""
     finder = ModelFinder(directory, {})
     models: dict[str, LockedModel] = {}
     problems: list[Problem] = []
@@ -27,6 +28,18 @@ def lock_models(
             reference = model_reference(spec, directory, path)
             if reference.kind == "hub" and (key := lock_key(reference)) not in models:
                 models[key] = _completed(finder, reference, old.get(key), bool(spec.model_config_file), path)
+        except Refusal as refusal:
+            problems += refusal.problems
+    adapters = (
+        (f"deployments.{n}.adapters.{a}", it) for n, s in deployments.items() for a, it in s.adapters.items()
+    )
+    for path, written in adapters:
+        try:
+            reference = adapter_reference(written, directory, path)
+            if reference.kind == "hub" and (key := lock_key(reference)) not in models:
+                models[key] = (
+                    old[key] if key in old and old[key].commit else finder.adapter_from_hub(reference, path)
+                )
         except Refusal as refusal:
             problems += refusal.problems
     refuse_if_any(problems)

@@ -64,6 +64,8 @@ _OTHER_FIELDS = {
     "extra_args": _SIZING,
     "env": _SIZING,
     "speculative": _SIZING,
+    "task": _SIZING,
+    "adapters": _SIZING,
     "ollama": Bearing.REPLICA,
 }
 _BEARINGS = {
@@ -157,6 +159,7 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
         weights=weights_name(plan.spec.model, plan.model),
         weights_bytes=plan.model.checkpoint_bytes,
         draft=plan.draft and weights_name(plan.spec.speculative["model"], plan.draft),
+        adapters={it.name: weights_name(plan.spec.adapters[it.name], it.source) for it in plan.adapters},
         engine_version=plan.engine_version,
         image=plan.image,
         tensor_parallel_size=plan.topology.tensor_parallel_size,

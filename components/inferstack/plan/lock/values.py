@@ -39,7 +39,8 @@ class LockedModel(Spec):
     """As counted in its files."""
     config: dict[str, Any] | None = None
     """Its `config.json`, with any `hf_quant_config.json` under that name. None
-    where that could not be read, and empty where there is none to plan from."""
+    where that could not be read, and empty where there is none to plan from.
+    Of an adapter: its `adapter_config.json`, with the shapes of its last layer's tensors."""
 
 
 class LockedDeployment(Spec):
@@ -50,6 +51,8 @@ class LockedDeployment(Spec):
     weights_bytes: int | None = None
     draft: str | None = None
     """The same for its draft model."""
+    adapters: dict[str, str] = Field(default_factory=dict)
+    """And for its adapters, by name."""
     engine_version: Version
     image: Image
     tensor_parallel_size: Positive

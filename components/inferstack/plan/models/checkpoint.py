@@ -4,6 +4,7 @@ import json
 import struct
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from inferstack.errors import Refusal
 from inferstack.spec.documents import MAX_JSON_BYTES, read_json
@@ -43,13 +44,26 @@ def folder_bytes(folder: Path) -> int:
     return min(size or _indexed_bytes(folder / _INDEX), _LARGEST)
 
 
+def shapes_in(file: Path) -> dict[str, list[int]]:
+    """Empty where its header cannot be read."""
+    try:
+        return {name: [int(size) for size in it["shape"]] for name, it in _header(file)[1].items()}
+    except _MALFORMED:
+        return {}
+
+
+def _header(file: Path) -> tuple[int, dict[str, Any]]:
+    """Its length, and its tensors."""
+    with file.open("rb") as opened:
+        (length,) = struct.unpack("<Q", opened.read(8))
+        header = json.loads(opened.read(min(length, MAX_JSON_BYTES)))
+    return length, {name: it for name, it in header.items() if name != "__metadata__"}
+
+
 def _declared_bytes(file: Path) -> int:
     try:
-        with file.open("rb") as opened:
-            (length,) = struct.unpack("<Q", opened.read(8))
-            header = json.loads(opened.read(min(length, MAX_JSON_BYTES)))
-        ends = [int(it["data_offsets"][1]) for name, it in header.items() if name != "__metadata__"]
-        return int(8 + length + max(ends))
+        length, tensors = _header(file)
+        return 8 + length + max(int(it["data_offsets"][1]) for it in tensors.values())
     except _MALFORMED:
         return 0
 

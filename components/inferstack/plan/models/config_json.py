@@ -13,6 +13,8 @@ from inferstack.plan.models.quantization import quantized, read_quantization
 from inferstack.plan.models.tensors import round_up
 from inferstack.plan.models.towers import towers
 
+POOLING_FILE, POOLING_KEY = "1_Pooling/config.json", "sentence_transformers_pooling"
+"""A model with that file beside its config makes embeddings, and has that key added to its config."""
 SIDE_FILE = "hf_quant_config.json"
 """Where NVIDIA's checkpoints describe their quantization."""
 SIDE_KEY = "hf_quant_config"

@@ -11,9 +11,25 @@ from typing import TYPE_CHECKING, Any
 
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.lock.values import LockedModel
+from inferstack.plan.models.adapter import (
+    CONFIG_FILE,
+    WEIGHTS_FILE,
+    adapter_config,
+    adapter_in_folder,
+    adapter_reference,
+    at_adapter,
+    require_adapter_files,
+)
 from inferstack.plan.models.catalogue import Entry, catalogue, find_by_folder_name, find_model
 from inferstack.plan.models.checkpoint import folder_bytes
-from inferstack.plan.models.config_json import SIDE_FILE, SIDE_KEY, describes_quantization, without_bulk
+from inferstack.plan.models.config_json import (
+    POOLING_FILE,
+    POOLING_KEY,
+    SIDE_FILE,
+    SIDE_KEY,
+    describes_quantization,
+    without_bulk,
+)
 from inferstack.plan.models.model import Model, from_config, weighed
 from inferstack.plan.models.ollama_tags import find_tag
 from inferstack.plan.models.source import model_reference
@@ -71,6 +87,29 @@ class ModelFinder:
         source = _hub_source(reference, locked) if locked else reference
         return Model(source, None, "beside modelConfig the Hub is not asked for it until `inferstack lock`")
 
+    def adapter(self, written: str, path: str, *, ask_hub: bool) -> tuple[ModelSource, dict[str, Any] | None]:
+        """Where it is, and its config if that can be read."""
+        reference = adapter_reference(written, self._directory, path)
+        if reference.kind == "hub":
+            found = self._locked.get(lock_key(reference))
+            found = found or (self.adapter_from_hub(reference, path) if ask_hub else LockedModel())
+            return _hub_source(reference, found), found.config
+        if reference.kind == "folder" and os.path.isdir(reference.location):
+            return reference, adapter_in_folder(Path(reference.location), path)
+        if reference.kind == "folder" and not written.strip().startswith("/"):
+            raise Refusal(Problem(path, f"{reference.location} is not a folder.", "Check the path."))
+        return reference, None
+
+    def adapter_from_hub(self, reference: ModelSource, path: str) -> LockedModel:
+        with at_adapter(path):
+            described = self.hub.describe(reference.location, reference.revision, path)
+            require_adapter_files(described.files, reference.location, path)
+            place = reference.location, described.commit or reference.revision
+            config = adapter_config(
+                self.hub.document(*place, CONFIG_FILE, path), self.hub.shapes(*place, WEIGHTS_FILE), path
+            )
+        return _as_locked(described).model_copy(update={"config": config, "parameters": None})
+
     @cached_property
     def hub(self) -> "Hub":
         from inferstack.plan.models.hub import Hub  # slow to import, and most plans never need it
@@ -90,6 +129,8 @@ class ModelFinder:
             config = _checked(self.hub.document(model, revision, "config.json", path), where)
         if config and described.has_side_file and not describes_quantization(config):
             config[SIDE_KEY] = _checked(self.hub.document(model, revision, SIDE_FILE, path), where, SIDE_FILE)
+        if config and POOLING_FILE in described.files:
+            config[POOLING_KEY] = True
         size = listed.checkpoint_bytes or self.hub.header_bytes(model, revision)
         return listed.model_copy(update={"config": config, "checkpoint_bytes": size})
 
@@ -191,6 +232,8 @@ def _from_file(source: ModelSource, file: Path, path: str) -> Model:
     beside = file.name == "config.json" and os.path.exists(file.with_name(SIDE_FILE))
     if beside and not describes_quantization(config):
         config[SIDE_KEY] = read(file.with_name(SIDE_FILE), SIDE_FILE)
+    if file.name == "config.json" and os.path.exists(file.parent / POOLING_FILE):
+        config[POOLING_KEY] = True
     return replace(from_config(source, config), config=config)
 
 

@@ -26,6 +26,7 @@ class HubModel:
     checkpoint_bytes: int | None
     has_config: bool
     has_side_file: bool
+    files: tuple[str, ...] = ()
 
 
 class Hub:
@@ -50,6 +51,7 @@ class Hub:
             checkpoint_bytes=safetensors_bytes(files) or stored_bytes(plain) or None,
             has_config="config.json" in files or not files,
             has_side_file=SIDE_FILE in files,
+            files=tuple(files),
         )
 
     def header_bytes(self, model: str, revision: str | None) -> int | None:
@@ -61,6 +63,17 @@ class Hub:
             return None
         ends = (it.data_offsets for file in files.files_metadata.values() for it in file.tensors.values())
         return sum(end - start for start, end in ends) or None
+
+    def shapes(self, model: str, revision: str | None, name: str) -> dict[str, list[int]]:
+        """Of the tensors in one file, by its header. Empty where that cannot be had."""
+        try:
+            api = huggingface_hub.HfApi(self._endpoint, token=self._token)
+            header = api.parse_safetensors_file_metadata(
+                model, name, revision=revision, timeout=_TIMEOUT_SECONDS
+            )
+        except Exception:
+            return {}
+        return {key: tensor.shape for key, tensor in header.tensors.items()}
 
     def document(self, model: str, revision: str | None, name: str, path: str) -> Any:
         # Not hf_hub_download: it retries for minutes, and an environment variable overrides its timeout.

@@ -51,11 +51,12 @@ _FAMILIES = {
 _USUAL_PRECISION = {"gpt-oss-20b": "mxfp4", "gpt-oss-120b": "mxfp4", "SmolLM2-135M-Instruct": "f16"}
 
 CONVERTER_READ_AT = (0, 24)
+# Its converter knows BERT too, but `ollama create` sends 1_Pooling/config.json in place of config.json.
 CONVERTED = re.compile(
     r"(Cohere|DeepseekOCR|DeepseekV3|Gemma[234]?|Glm4MoeLite|GptOss|Laguna|Lfm2(Moe)?|Llama|Ministral3|Mixtral"
     r"|NemotronH|Olmo3|Phi3|Qwen2|Qwen3Next)ForCausalLM"
     r"|(Gemma3n?|Gemma4|GlmOcr|Lfm2Vl|Llama4|Mistral3|Mllama|Qwen2_5_VL|Qwen3VL(Moe)?|Qwen3_5(Moe)?)"
-    r"ForConditionalGeneration|(Nomic)?BertModel|NomicBertMoEModel|NemotronH_Nano_(VL_V2|Omni_Reasoning_V3)"
+    r"ForConditionalGeneration|NemotronH_Nano_(VL_V2|Omni_Reasoning_V3)"
 )
 
 

@@ -48,6 +48,8 @@ class EngineConfig:
     draft: Model | None = None
     node_size: int = 0
     """The GPUs of a node."""
+    adapter_ranks: int = 0
+    """The adapters that it keeps room for, times their rank."""
 
     @cached_property
     def version(self) -> tuple[int, ...]:

@@ -132,7 +132,7 @@ def _doubts(config: EngineConfig, trial: Trial) -> Iterator[str]:
 
 def _uncounted(config: EngineConfig) -> Iterator[tuple[str, str]]:
     asked, draft = config.options.speculation, config.draft
-    if "--enable-lora" in config.options.flags:
+    if "--enable-lora" in config.options.flags and not config.adapter_ranks:
         yield "extraArgs", "LoRA adapters"
     if draft and not draft.facts:
         what = "the cache of the draft model" if draft.source.checkpoint_bytes else "the draft model"

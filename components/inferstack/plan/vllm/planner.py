@@ -116,7 +116,15 @@ def config_for(request: Request, facts: ModelFacts, spec: Deployment) -> EngineC
     options, release = read_options(spec, request.path), _engine_for(request, spec).release
     draft = request.draft if spec.speculative else None
     return EngineConfig(
-        spec, options, request.model, loaded, request.gpu, release, draft, request.pool.gpus_per_node
+        spec,
+        options,
+        request.model,
+        loaded,
+        request.gpu,
+        release,
+        draft,
+        request.pool.gpus_per_node,
+        request.adapters.slots * request.adapters.rank,
     )
 
 
@@ -145,7 +153,7 @@ def _warnings(request: Request) -> Iterator[str]:
     spec, model, release = request.spec, request.model, request.engine.release
     yield from vllm_warnings(spec, request.engine)
     yield from release_warnings(spec, model, release)
-    yield from parser_warnings(spec, release, model.source)
+    yield from parser_warnings(spec, release, model.source) if request.task == "generate" else ()
     for slip in vocabulary.slips(spec, release):
         if not slip.is_sure(release):
             yield f"{slip.key}: {slip.message} {slip.fix} A plugin or another build may take it."

@@ -31,6 +31,10 @@ def stage_weights(config: EngineConfig, tp: int, stages: list[range]) -> list[in
         _Loading(tp, config.spec.expert_parallel, config.dtype_bytes, config.mxfp4_kernel),
     )
     sizes = {layer: _layer_bytes(layer, how) for layer in facts.kinds}
+    adapted = {
+        layer: config.adapter_ranks and config.adapter_ranks * _bytes_per_rank(layer, how)
+        for layer in facts.kinds
+    }
     embedding = _tensor_bytes(facts.embeddings, how)
     head = _tensor_bytes([facts.head], how) if facts.head else 0
     everywhere = facts.rope_values * how.dtype_bytes + _tower_bytes(config, tp)
@@ -43,10 +47,19 @@ def stage_weights(config: EngineConfig, tp: int, stages: list[range]) -> list[in
             last or ends_everywhere
         )
         own = (max(layers - config.options.offloaded_gib * GIB, 0) + ends) * (facts.weight_scale or 1)
+        own += sum(map(adapted.__getitem__, facts.layers[stage.start : stage.stop]))
         weights.append(
             int(own) + everywhere + (_draft_bytes(config, how, embedding * (not first)) if last else 0)
         )
     return weights
+
+
+def _bytes_per_rank(layer: Layer, how: _Loading) -> int:
+    """vLLM gives every matrix, and each part of a fused one, two LoRA factors, used or not."""
+    matrices = ((it, shard(it, how.tp, how.whole_experts)) for it in layer.tensors if it.part)
+    return how.dtype_bytes * sum(
+        held.copies * (len(it.outputs) * held.inputs + held.outputs) for it, held in matrices
+    )
 
 
 def _tower_bytes(config: EngineConfig, tp: int) -> int:
