@@ -2,7 +2,8 @@
 """A stand-in for `vllm serve`, for tests of what surrounds the engine. Standard library only.
 
 It answers with the word "token", once every FAKE_TOKEN_SECONDS. Flags of its own choose a fault:
---fake-crash exits at once, and --fake-mute answers /health but fails every completion.
+--fake-crash exits at once, --fake-mute answers /health but fails every request, and --fake-empty answers
+each with nothing. With `--runner pooling` it embeds and reranks.
 FAKE_START_SECONDS delays its start.
 """
 
@@ -20,8 +21,14 @@ parser.add_argument("model")
 parser.add_argument("--host", default="127.0.0.1")
 parser.add_argument("--port", type=int, default=8000)
 parser.add_argument("--served-model-name")
-for switch in ("--headless", "--fake-crash", "--fake-mute"):
+parser.add_argument("--runner", default="generate")
+parser.add_argument("--lora-modules", nargs="*", type=json.loads, default=[])
+for switch in ("--headless", "--fake-crash", "--fake-mute", "--fake-empty"):
     parser.add_argument(switch, action="store_true")
+POOLED = {
+    "/v1/embeddings": {"data": [{"embedding": [0.6, 0.8]}]},
+    "/v1/rerank": {"results": [{"index": 0, "relevance_score": 0.9}]},
+}
 
 
 class Api(BaseHTTPRequestHandler):
@@ -47,8 +54,13 @@ class Api(BaseHTTPRequestHandler):
         if self.options.fake_mute:
             print("RuntimeError: the stand-in engine was told to be mute", flush=True)
             return self.reply(500, '{"error": {"message": "EngineCore encountered an issue"}}')
-        if request.get("model") != self.options.served_model_name:
-            return self.reply(404, '{"error": {"message": "no such model"}}')
+        names = [self.options.served_model_name, *(it["name"] for it in self.options.lora_modules)]
+        if request.get("model") not in names or (self.path in POOLED) != (self.options.runner == "pooling"):
+            return self.reply(404, '{"error": {"message": "no such model or route"}}')
+        if self.options.fake_empty:
+            return self.reply(200, '{"data": []}')
+        if self.path in POOLED:
+            return self.reply(200, json.dumps(POOLED[self.path]))
         self.count(running=1)
         try:
             return self.generate(request.get("max_tokens") or 4, request.get("stream"))
@@ -100,6 +112,9 @@ def main():
         sys.exit("RuntimeError: the stand-in engine was told to crash")
     if not os.path.exists(os.path.join(options.model, "config.json")):
         sys.exit(f"OSError: {options.model} holds no config.json")
+    for adapter in options.lora_modules:
+        if not os.path.exists(os.path.join(adapter["path"], "adapter_config.json")):
+            sys.exit(f"ValueError: Loading lora {adapter['name']} failed: No adapter found")
     time.sleep(float(os.environ.get("FAKE_START_SECONDS", "0")))
     if options.headless:
         threading.Event().wait()

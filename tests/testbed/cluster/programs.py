@@ -28,8 +28,10 @@ _DEBIAN = {
     "haproxy": "haproxy",
 }
 _CONTROLLERS = {
-    "lws": ("sigs.k8s.io/lws", "cmd", LWS_VERSION),
-    "kserve": ("github.com/kserve/kserve", "cmd/manager", KSERVE_VERSION),
+    "lws": ("sigs.k8s.io/lws", {"manager": "cmd"}, LWS_VERSION),
+    "kserve": ("github.com/kserve/kserve", {"manager": "cmd/manager"}, KSERVE_VERSION),
+    "kueue": ("sigs.k8s.io/kueue", {"manager": "cmd/kueue"}, "0.19.2"),
+    "keda": ("github.com/kedacore/keda/v2", {"manager": "cmd/operator", "adapter": "cmd/adapter"}, "2.20.2"),
 }
 
 
@@ -49,11 +51,12 @@ def kubernetes_programs():
 
 def controller(name):
     """A folder with the controller as `manager` and its upstream manifests as `config`."""
-    module, package, version = _CONTROLLERS[name]
+    module, packages, version = _CONTROLLERS[name]
     wrapper = Path(__file__).parent / "go" / name
 
     def build(folder):
-        go_build(wrapper, f"{module}/{package}", folder / "manager")
+        for program, package in packages.items():
+            go_build(wrapper, f"{module}/{package}", folder / program)
         found = subprocess.run(
             [go(), "list", "-m", "-json", module], cwd=wrapper, check=True, capture_output=True
         )

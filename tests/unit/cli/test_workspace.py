@@ -23,10 +23,15 @@ def pulumi_calls(monkeypatch):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("Pulumi.*.yaml")), ids=lambda path: path.name)
 def test_a_secret_that_only_a_comment_names_comes_from_the_environment(example, tmp_path, pulumi_calls):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     shutil.copy(example, tmp_path)
+    shutil.copytree(ROOT / "examples/adapter", tmp_path / "examples/adapter")
+    if (lock := ROOT / f"inferstack.{example.name.split('.')[1]}.lock").exists():
+        shutil.copy(lock, tmp_path)
+    before = set(tmp_path.iterdir())
     opened = workspace.open_workspace(tmp_path / example.name)
     assert {opened.secret(key) for key, variable in SECRET_KEYS.items() if variable} == {"ambient"}
-    assert (pulumi_calls, list(tmp_path.iterdir())) == ([], [tmp_path / example.name])
+    assert (pulumi_calls, set(tmp_path.iterdir())) == ([], before)
 
 
 def test_a_secret_that_is_set_comes_from_pulumi(tmp_path, pulumi_calls):

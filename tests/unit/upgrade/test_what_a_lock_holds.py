@@ -227,5 +227,5 @@ def test_every_key_of_a_deployment_is_followed_or_known_to_choose_nothing_that_i
     }
     assert set(Deployment.model_fields) - followed == {
         *("target", "replicas", "weight", "backup", "max_connections", "on_hosts", "protect", "renamed_from"),
-        *("resources", "autoscaling", "kubernetes", "media_domains", "extra_files"),
+        *("resources", "autoscaling", "kubernetes", "media_domains", "extra_files", "aliases"),
     }
