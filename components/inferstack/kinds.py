@@ -54,7 +54,13 @@ _ON_KUBERNETES = (
 
 KINDS = {
     "lws": Kind(
-        (*_ON_KUBERNETES, "autoscaling", "kubernetes.queue", "kubernetes.topologyKey"),
+        (
+            *_ON_KUBERNETES,
+            "autoscaling",
+            "kubernetes.queue",
+            "kubernetes.admissionTimeoutSeconds",
+            "kubernetes.topologyKey",
+        ),
         kubernetes=True,
         surges=True,
     ),

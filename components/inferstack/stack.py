@@ -22,7 +22,7 @@ from inferstack.resources.dynamic import whole_numbers
 from inferstack.resources.program import configured_secret
 from inferstack.spec.hosts import StackOutput
 from inferstack.spec.load import stack_from_config
-from inferstack.spec.stack import SECRET_KEYS
+from inferstack.spec.stack import PLANNING_SECRETS, SECRET_KEYS
 from inferstack.target import Context, Target
 from inferstack.toolchain.old_copy import left_in_copy
 
@@ -69,7 +69,12 @@ class InferenceStack(pulumi.ComponentResource):
         encrypted = [key for key in config if runtime_config.is_config_secret(key)]
         stack = stack_from_config(config, encrypted, pulumi.get_project())
         stack = with_referenced_hosts(stack, _read_output)
-        plan = plan_stack(stack, directory, pulumi.get_stack(), hf_token=config.get("inferstack:hfToken"))
+        plan = plan_stack(
+            stack,
+            directory,
+            pulumi.get_stack(),
+            {key: config.get(f"inferstack:{key}") for key in PLANNING_SECRETS},
+        )
         return cls("inferstack", plan=plan, directory=directory)
 
     def export(self) -> None:
@@ -116,6 +121,8 @@ class InferenceStack(pulumi.ComponentResource):
             self._verified.append(edge.ready)
             through_edge = {"url": edge.url, "authentication": "api-key"}
             outputs = {"endpointUrl": edge.url, "apiKey": edge.api_key}
+            if edge.address is not None:
+                outputs["endpointAddress"] = edge.address
             if plan.spec.edge.keys:
                 outputs["apiKeys"] = edge.api_keys
             if edge.ca_certificate is not None:

@@ -4,7 +4,7 @@
 It answers with the word "token", once every FAKE_TOKEN_SECONDS. Flags of its own choose a fault:
 --fake-crash exits at once, --fake-mute answers /health but fails every request, and --fake-empty answers
 each with nothing. With `--runner pooling` it embeds and reranks.
-FAKE_START_SECONDS delays its start.
+FAKE_START_SECONDS delays its start, during which it reads the file FAKE_READS.
 """
 
 import argparse
@@ -35,6 +35,8 @@ class Api(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     options = None
     running = generated = 0
+    slots = int(os.environ.get("FAKE_SLOTS", "1000"))
+    """Requests beyond these are reported as waiting."""
     counting = threading.Lock()
 
     def do_GET(self):
@@ -43,7 +45,7 @@ class Api(BaseHTTPRequestHandler):
             "/health": "",
             "/v1/models": json.dumps({"object": "list", "data": [{"id": name, "object": "model"}]}),
             "/metrics": f'vllm:num_requests_running{{model_name="{name}"}} {Api.running}\n'
-            f'vllm:num_requests_waiting{{model_name="{name}"}} 0\n'
+            f'vllm:num_requests_waiting{{model_name="{name}"}} {max(0, Api.running - Api.slots)}\n'
             f'vllm:kv_cache_usage_perc{{model_name="{name}"}} 0\n'
             f'vllm:generation_tokens_total{{model_name="{name}"}} {Api.generated}\n',
         }
@@ -115,7 +117,11 @@ def main():
     for adapter in options.lora_modules:
         if not os.path.exists(os.path.join(adapter["path"], "adapter_config.json")):
             sys.exit(f"ValueError: Loading lora {adapter['name']} failed: No adapter found")
-    time.sleep(float(os.environ.get("FAKE_START_SECONDS", "0")))
+    loaded = time.monotonic() + float(os.environ.get("FAKE_START_SECONDS", "0"))
+    with open(os.environ.get("FAKE_READS") or os.devnull, "rb") as weights:
+        while time.monotonic() < loaded:
+            weights.read(2**24)
+            time.sleep(0.1)
     if options.headless:
         threading.Event().wait()
     print("GPU KV cache size: 1,024 tokens", flush=True)

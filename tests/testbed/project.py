@@ -28,9 +28,15 @@ def clean_environment():
     kept = {
         name: value
         for name, value in os.environ.items()
-        if name not in _AMBIENT and (name == "PULUMI_HOME" or not name.startswith(("PULUMI_", "RUNAI_")))
+        if name not in _AMBIENT
+        and (name == "PULUMI_HOME" or not name.startswith(("PULUMI_", "RUNAI_", "AWS_")))
     }
-    return {**kept, "KUBECONFIG": os.devnull}
+    return {
+        **kept,
+        "KUBECONFIG": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
 
 
 def example_settings(stack, release=TODAY):
@@ -128,9 +134,10 @@ class Project:
         self.save()
         return run(["pulumi", *arguments], cwd=self.directory, env=self.env, **options)
 
-    def inferstack(self, *arguments, **options):
+    def inferstack(self, *arguments, env=None, **options):
         self.save()
-        return run([self.python, "-m", "inferstack", *arguments], cwd=self.directory, env=self.env, **options)
+        command = [self.python, "-m", "inferstack", *arguments]
+        return run(command, cwd=self.directory, env=self.env | (env or {}), **options)
 
     def up(self, *arguments, policy=True, **options):
         return self.pulumi("up", "--yes", "--skip-preview", *self._pack(policy), *arguments, **options)

@@ -16,7 +16,7 @@ from inferstack.plan.planner import draft_plan
 from inferstack.plan.values import StackPlan
 from inferstack.runai import rules as runai_rules
 from inferstack.spec.load import load_stack, stack_name_of
-from inferstack.spec.stack import Stack
+from inferstack.spec.stack import NO_SECRETS, Secrets, Stack
 
 _RULES: dict[str, Callable[[StackPlan, str], Findings]] = {
     "lws": lws_rules.check,
@@ -31,18 +31,18 @@ def plan_file(path: Path) -> StackPlan:
 
 
 def plan_stack(
-    stack: Stack, directory: Path, stack_name: str | None = None, *, hf_token: str | None = None
+    stack: Stack, directory: Path, stack_name: str | None = None, secrets: Secrets = NO_SECRETS
 ) -> StackPlan:
     """Plans `stack`. `directory` holds the lock file, and is what relative paths start from."""
     return plan_with_lock(
-        stack, directory, stack_name, read_stack_lock(stack, directory, stack_name), hf_token
+        stack, directory, stack_name, read_stack_lock(stack, directory, stack_name), secrets
     )
 
 
 def plan_with_lock(
-    stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, hf_token: str | None = None
+    stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, secrets: Secrets = NO_SECRETS
 ) -> StackPlan:
-    draft = draft_plan(stack, directory, stack_name, lock, hf_token)
+    draft = draft_plan(stack, directory, stack_name, lock, secrets)
     findings = [_RULES[stack.targets[name].kind](draft.plan, name) for name in draft.targets]
     if draft.has_edge:
         findings.append(edge_rules.check(draft.plan))

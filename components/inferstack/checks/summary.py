@@ -58,6 +58,7 @@ def _capacity(stack: StackPlan, plan: DeploymentPlan, supplied: Container[str]) 
         gpu_hourly_cost=plan.target.gpu_hourly_cost,
         gpus_per_replica=plan.topology.gpus_per_replica,
         max_replicas=plan.max_replicas,
+        sleeps=plan.sleeps,
         surge_replicas=plan.surge_replicas if plan.max_replicas else 0,
         max_model_len=plan.max_model_len,
         kv_cache_tokens=plan.memory.kv_cache_tokens if plan.memory else None,

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from inferstack.checks.planning import plan_with_lock
 from inferstack.cli.arguments import add_stack_argument
+from inferstack.cli.workspace import StoredSecrets
 from inferstack.plan.lock.file import lock_path, read_stack_lock, write_lock
 from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
 from inferstack.plan.lock.values import FORMAT, Lock
 from inferstack.spec.load import load_stack, stack_name_of
+from inferstack.toolchain.stack_file import secrets_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +30,9 @@ def run(arguments: argparse.Namespace) -> int:
     empty = Lock(version=FORMAT)
     old = read_stack_lock(stack, file.parent, name) or empty
     kept = empty if arguments.update else old
-    models = lock_models(stack.deployments, file.parent, kept.models)
+    has_keys = "inferstack:s3Credentials" in secrets_in(file)
+    secrets = {"s3Credentials": StoredSecrets(file).get("s3Credentials")} if has_keys else {}
+    models = lock_models(stack.deployments, file.parent, kept.models, secrets)
     refuse_lost_commits(old.models, models, "--update")
     plan = plan_with_lock(stack, file.parent, name, kept.model_copy(update={"models": models}))
     entries = {each.identity: lock_entry(each) for each in plan.deployments.values()}

@@ -24,6 +24,9 @@ _WAITS = {
     "-checks": "the checks of {}",
     "-ready": "a token from {}",
     "-started": "a token from {}",
+    "-may-sleep": "KEDA to take over {}",
+    "-url": "the URL of {}",
+    "-address": "the address of {}",
     "-serving": "a token from {}",
 }
 

@@ -15,9 +15,11 @@ from inferstack.hosts import render as hosts
 from inferstack.kinds import KINDS
 from inferstack.kubernetes.kserve.objects import service_objects
 from inferstack.kubernetes.lws.objects import group_objects
+from inferstack.kubernetes.manifests.cache import s3_objects
 from inferstack.kubernetes.manifests.footprint import Footprint
-from inferstack.kubernetes.manifests.names import Manifest
+from inferstack.kubernetes.manifests.names import MASK, Manifest
 from inferstack.plan.downloads import gated_problems
+from inferstack.plan.models.source import s3_variables
 from inferstack.plan.values import StackPlan
 from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.stack import SECRET_KEYS, ambient_secret
@@ -57,6 +59,8 @@ def stack_objects(plan: StackPlan, directory: Path, secrets: Container[str] = ()
     objects: list[Manifest] = []
     for footprint in footprints.values():
         namespace, *others = footprint.objects(_ENGINE_RENDERERS[footprint.target.kind], directory, has_token)
+        if "s3Credentials" in secrets and footprint.stores_s3_credentials:
+            others += s3_objects(footprint.scope, footprint.cache_name, s3_variables(f"{MASK}:{MASK}"))
         objects += others if namespace in objects else [namespace, *others]  # targets may share one
     if edge_target in footprints:
         backends = [backend for footprint in footprints.values() for backend in footprint.backends]

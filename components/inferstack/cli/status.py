@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     if errors := dict.fromkeys(each.error for _, each in replicas if each.error):
         raise Failure("\n".join(errors))
     wanted = (plan for plan in workspace.plan.deployments.values() if plan.topology.replicas)
-    serving = {plan.name for plan, each in replicas if each.state.lower().startswith("ready")}
+    serving = {plan.name for plan, each in replicas if each.state.lower().startswith(("ready", "asleep"))}
     if down := [plan.name for plan in wanted if plan.name not in serving]:
         raise Failure(f"No replica of {', '.join(down)} is ready.")
     return 0

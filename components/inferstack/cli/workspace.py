@@ -14,7 +14,7 @@ from inferstack.spec.base import did_you_mean
 from inferstack.spec.documents import read_yaml
 from inferstack.spec.hosts import StackOutput
 from inferstack.spec.load import load_stack, stack_name_of
-from inferstack.spec.stack import ambient_secret
+from inferstack.spec.stack import PLANNING_SECRETS, ambient_secret
 from inferstack.toolchain.old_copy import copy_of
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.pulumi import pulumi_environment
@@ -22,26 +22,45 @@ from inferstack.toolchain.stack_file import secrets_in
 from inferstack.toolchain.state import StackState
 
 
-def open_workspace(file: Path) -> Workspace:
-    path = file.absolute()
-    stack, name = load_stack(path), stack_name_of(path) or "dev"
-    state = StackState(path.parent, qualified_name(name))
+class StoredSecrets:
+    """Of a stack file. Pulumi is run only for one that is set."""
 
-    def pulumi(*arguments: str) -> str:
-        return run(["pulumi", *arguments], env=state.environment(pulumi_environment()), cwd=path.parent)
+    def __init__(self, file: Path) -> None:
+        self._file, self._name = file.absolute(), stack_name_of(file) or "dev"
+        self.get = functools.cache(self._read)
 
-    @functools.cache
-    def secret(key: str) -> str | None:
-        if any(
-            f"inferstack:{key}" in secrets_in(each) for each in (state.stack_file, copy_of(state.stack_file))
-        ):
-            return pulumi("config", "get", f"inferstack:{key}", "--stack", state.stack).removesuffix("\n")
+    @functools.cached_property
+    def _state(self) -> StackState:
+        return StackState(self._file.parent, qualified_name(self._name))
+
+    def pulumi(self, *arguments: str) -> str:
+        return run(
+            ["pulumi", *arguments], env=self._state.environment(pulumi_environment()), cwd=self._file.parent
+        )
+
+    def _read(self, key: str) -> str | None:
+        files = (self._state.stack_file, copy_of(self._state.stack_file))
+        if any(f"inferstack:{key}" in secrets_in(each) for each in files):
+            return self.pulumi(
+                "config", "get", f"inferstack:{key}", "--stack", self._state.stack
+            ).removesuffix("\n")
         return ambient_secret(key)
+
+
+def open_workspace(file: Path) -> Workspace:
+    path, secrets = file.absolute(), StoredSecrets(file)
+    stack, name = load_stack(path), stack_name_of(path) or "dev"
+    pulumi, secret = secrets.pulumi, secrets.get
 
     def output(source: StackOutput) -> object:
         return json.loads(pulumi("stack", "output", "--json", "--stack", source.stack)).get(source.output)
 
-    plan = plan_stack(with_referenced_hosts(stack, output), path.parent, name, hf_token=secret("hfToken"))
+    plan = plan_stack(
+        with_referenced_hosts(stack, output),
+        path.parent,
+        name,
+        {key: secret(key) for key in PLANNING_SECRETS},
+    )
     return Workspace(plan, _project_name(path.with_name("Pulumi.yaml")), name, path.parent, secret)
 
 

@@ -14,7 +14,7 @@ NAMES_FILE = "names.map"
 GRANTS_FILE = "grants.list"
 GRANTED = f"acl granted var(txn.key),concat(/,txn.model) -m str -f {GRANTS_FILE}"
 HEALTH = (
-    "acl health path /health",
+    "acl health path /health /",
     "http-request set-log-level silent if METH_GET health",
     "http-request return status 503 hdr Connection close if METH_GET health { stopping }",
     "http-request return status 200 content-type text/plain string ok hdr Connection close"
@@ -111,9 +111,8 @@ def _listed(name: str) -> dict[str, object]:
 def _ollama_answers(edge: Edge, models: Sequence[ServedModel]) -> Section:
     """Every model stays loaded, so one list answers both `tags` and `ps`."""
     own = [model for model in models if model.pool.has_ollama]
-    if not own:
-        return Section()
-    version = next(b.engine_version for b in own[0].pool.backends if b.engine == "ollama") or "0.0.0"
+    running = (it.engine_version for model in own for it in model.pool.backends if it.engine == "ollama")
+    version = next(running, "") or "0.0.0"
     return Section(
         [
             "http-request set-var(txn.route) path if METH_GET { path /api/tags /api/ps /api/version }",

@@ -26,6 +26,7 @@ def pool_backend(edge: Edge, pool: ModelPool, models: Sequence[ServedModel]) -> 
     if not all(model.allowed(key) for model in models for key in edge.all_keys.values()):
         section.add(GRANTED, replies.from_map(404, replies.UNKNOWN_MODEL_FILE) + " unless granted")
     section.include(_rewriting(edge, pool, models))
+    section.add(*_holding(edge, pool))
     if any(member.backend.max_connections for member in members):
         section.add(
             refuse(503, "queue_full", "Too many requests are waiting for this model.", "Retry-After 5")
@@ -44,6 +45,21 @@ def pool_backend(edge: Edge, pool: ModelPool, models: Sequence[ServedModel]) -> 
         section.add("default-server observe layer4 error-limit 1 on-error mark-down")
     section.add(*map(_server, members))
     return section
+
+
+def _holding(edge: Edge, pool: ModelPool) -> list[str]:
+    """While a deployment wakes. The held requests are the backend's sessions, which KEDA is watching."""
+    seconds = max(backend.wake_seconds or 0 for backend in pool.backends)
+    full = refuse(
+        503, "queue_full", "Too many requests are waiting for this model to wake.", "Retry-After 30"
+    )
+    late = refuse(503, "model_waking", "This model is still starting.", "Retry-After 30")
+    asleep = "{ nbsrv eq 0 }"
+    return [
+        f"{full} if {asleep} {{ be_conn gt {edge.max_queued_requests} }}",
+        f"http-request lua.hold {pool.name} {seconds:d} if {asleep}",
+        f"{late} if {asleep}",
+    ] * bool(seconds)
 
 
 def _rewriting(edge: Edge, pool: ModelPool, models: Sequence[ServedModel]) -> Section:

@@ -48,6 +48,8 @@ class HaproxyEdge(pulumi.ComponentResource):
     """
 
     url: pulumi.Output[str]
+    address: pulumi.Output[str] | None
+    """Where the name in `url` must lead, if the edge is exposed from a cluster."""
     api_key: pulumi.Output[str]
     api_keys: pulumi.Output[dict[str, str]]
     """The keys named in `edge.keys`."""
@@ -56,7 +58,7 @@ class HaproxyEdge(pulumi.ComponentResource):
     resources: Sequence[pulumi.Resource]
     """Done once HAProxy runs with the new settings."""
     ready: Watcher
-    """Done once every model has generated a token through the edge."""
+    """Done once every model has generated a token through the edge, and `url` has been checked."""
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class HaproxyEdge(pulumi.ComponentResource):
         if tls_certificate is not None:
             tls = self._given_tls(_secret(read_certificate, tls_certificate, tls_private_key))
         elif uses_tls(edge, site) and not edge.tls.secret_name:
-            tls = self._generated_tls(name, edge, site)
+            tls = self._generated_tls(name, edge, site, host.assigned_host(name, edge, self._child))
 
         def hidden_files(by_name: dict[str, str], pairs: dict[str, Any], *pem: str | None) -> dict[str, str]:
             gates = {deployment: BackendSecrets(*pair) for deployment, pair in pairs.items()}
@@ -111,6 +113,13 @@ class HaproxyEdge(pulumi.ComponentResource):
         self.resources = running.resources
 
         callers = _callers(edge, backends)
+        revisions = {backend.name: it.awake_for for backend, it in behind if it.awake_for is not None}
+        sleepers = {
+            model.name: own
+            for model in (served_models(backends) if revisions else ())
+            if (own := [revisions[it.name] for it in model.pool.backends if it.name in revisions])
+        }
+        asleep = {"sleepers": sleepers} if sleepers else {}
         self.ready = Watcher(
             f"{name}-ready",
             watch="inferstack.edge.watch:EdgeWatch",
@@ -119,6 +128,7 @@ class HaproxyEdge(pulumi.ComponentResource):
                 "callers": [[model, key, task] for model, (key, task) in callers.items()],
                 "revision": hashlib.sha256(json.dumps(files).encode()).hexdigest(),
                 "tls": secure,
+                **asleep,
             },
             secrets={
                 "accessSettings": running.access_settings,
@@ -129,7 +139,25 @@ class HaproxyEdge(pulumi.ComponentResource):
                 parent=self, depends_on=[*running.resources, *(it.ready for _, it in behind if it.ready)]
             ),
         )
-        self.url = pulumi.Output.from_input(running.url)
+        self.url, self.address = pulumi.Output.from_input(running.url), None
+        if running.way_in:
+            watch, settings = running.way_in
+            rows = ([model, key, task] for model, (key, task) in callers.items())
+            caller = min(rows, key=lambda it: it[0] in sleepers, default=None)
+            self.ready = Watcher(
+                f"{name}-url",
+                watch=watch,
+                settings={**settings, "url": running.url, "caller": caller, **asleep},
+                secrets={
+                    **{key: it for key, it in running.access_settings.items() if key == "kubeconfig"},
+                    "keys": keys.apply(lambda every: {caller[1]: every[caller[1]]} if caller else {}),
+                    "certificate": tls.certificate,
+                },
+                opts=pulumi.ResourceOptions(parent=self, depends_on=[self.ready]),
+            )
+            self.address = self.ready.found.apply(lambda found: found.get("address", ""))
+        for serving in given:
+            serving.proofs.append(self.ready)
         self.api_key = keys.apply(lambda every: every[DEFAULT_KEY])
         self.api_keys = keys.apply(lambda every: {key: every[key] for key in edge.keys})
         self.register_outputs({"url": self.url})
@@ -165,7 +193,9 @@ class HaproxyEdge(pulumi.ComponentResource):
         chain, key = given.apply(lambda read: read.chain), given.apply(lambda read: read.private_key)
         return _PublicTls(chain, key, {"fingerprint": given.apply(fingerprint)})
 
-    def _generated_tls(self, name: str, edge: Edge, site: Site) -> _PublicTls:
+    def _generated_tls(
+        self, name: str, edge: Edge, site: Site, assigned: pulumi.Input[str] | None
+    ) -> _PublicTls:
         names = list(dict.fromkeys([*site.host_names, *edge.tls.host_names, "localhost"]))
         authority = Certificate(
             f"{name}-ca",
@@ -177,7 +207,7 @@ class HaproxyEdge(pulumi.ComponentResource):
         )
         issued = Certificate(
             f"{name}-tls",
-            names=names,
+            names=names if assigned is None else [*names, assigned],
             issuer=authority,
             rotation=edge.tls.rotation,
             rotation_key="edge.tls.rotation",

@@ -84,6 +84,7 @@ def _global(edge: Edge, pools: Sequence[ModelPool]) -> Section:
         "uploads.lua",
         *["ollama.lua"] * has_ollama,
         *["meter.lua"] * edge.meters,
+        *["hold.lua"] * any(backend.wake_seconds for pool in pools for backend in pool.backends),
     ):
         section.files[name] = (resources.files("inferstack.edge") / "scripts" / name).read_text()
         section.add(f"lua-load {name}")  # for all threads together, as they share counts

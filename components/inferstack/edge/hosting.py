@@ -29,6 +29,10 @@ class Serving:
     """Done once its new replicas have generated, where the edge must know them before the old ones stop."""
     edges: list[pulumi.Resource] = field(default_factory=list)
     """With `started`, `ready` waits for these. They must not depend on the deployment as a whole."""
+    awake_for: pulumi.Input[str] | None = None
+    """Of a deployment that may sleep: its revision. It is awake only in the `up` that brings a new one."""
+    proofs: list[pulumi.Resource] = field(default_factory=list)
+    """It may sleep once these are done. An edge adds its own."""
     made_by: pulumi.ComponentResource | None = None
 
 
@@ -51,6 +55,8 @@ class RunningEdge:
     """`module:function` of a context manager that takes `access_settings`, waits for the edge to run,
     and yields the host and port at which this machine reaches it. It raises `Failure` if it cannot."""
     access_settings: Mapping[str, Any]
+    way_in: tuple[str, Mapping[str, Any]] | None = None
+    """A watch and its settings, where clients come by another way than `access`. It finds an `address`."""
 
 
 class EdgeHost(Protocol):
@@ -60,6 +66,9 @@ class EdgeHost(Protocol):
         """This host, with what it takes from the deployments behind it."""
 
     def site(self, edge: Edge) -> Site: ...
+
+    def assigned_host(self, name: str, edge: Edge, opts: pulumi.ResourceOptions) -> pulumi.Input[str] | None:
+        """For a generated certificate: a name or address that is not known until something has been made."""
 
     def run(
         self,

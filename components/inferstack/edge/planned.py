@@ -18,4 +18,5 @@ def planned_backend(plan: DeploymentPlan, addresses: tuple[Address, ...] = ()) -
         adapters=plan.adapter_names,
         context_tokens=plan.max_model_len,
         engine_version=plan.engine_version,
+        wake_seconds=plan.wake_timeout_seconds,
     )

@@ -52,6 +52,8 @@ class Backend:
     """More names, which the engine knows."""
     context_tokens: int | None = None
     engine_version: str = ""
+    wake_seconds: int | None = None
+    """For a deployment that scales to zero: how long a request is held while it has no replica."""
 
 
 @dataclass(frozen=True)

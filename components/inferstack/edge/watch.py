@@ -16,6 +16,7 @@ from inferstack.errors import Failure
 from inferstack.resources.dynamic import resolve
 from inferstack.resources.owner import this_checkout
 from inferstack.verify.completion import direct_session, require_token
+from inferstack.verify.sleep import may_ask
 
 _PROBE_SECONDS = 30
 _TOKEN_SECONDS = 120
@@ -29,14 +30,14 @@ class EdgeWatch:
 
     def probe(self) -> None:
         with self._connection() as (url, session):
-            self._ask(url, session, _PROBE_SECONDS)
+            self._ask(url, session, probing=True)
 
     def wait(self) -> None:
         with self._connection() as (url, session):
             deadline = time.monotonic() + _SETTLING_SECONDS
             while True:
                 try:
-                    return self._ask(url, session, _TOKEN_SECONDS)
+                    return self._ask(url, session, probing=False)
                 except Failure as failure:
                     if time.monotonic() > deadline:
                         raise Failure(
@@ -47,9 +48,12 @@ class EdgeWatch:
                 session.close()
                 time.sleep(0.5)
 
-    def _ask(self, url: str, session: requests.Session, seconds: float) -> None:
+    def _ask(self, url: str, session: requests.Session, *, probing: bool) -> None:
+        seconds = _PROBE_SECONDS if probing else _TOKEN_SECONDS
         # The states of an earlier release name no task.
         for model, caller, *task in self._settings["callers"]:
+            if not may_ask(model, self._settings, probing=probing):
+                continue
             key = self._settings["keys"][caller]
             require_token(url, model, *task, key=key, session=session, timeout_seconds=seconds)
 

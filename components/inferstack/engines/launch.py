@@ -67,6 +67,12 @@ def _rank_settings(plan: DeploymentPlan) -> dict[str, str]:
         "GROUP_PORT": GROUP_PORT,
         "RENDEZVOUS_PORT": RENDEZVOUS_PORT,
     }
+    if plan.gpu and plan.defaults.checks_card:
+        settings["CARD"] = (
+            f"{int(plan.gpu.memory_gib)} {plan.gpu.compute_capability * plan.gpu.nvidia:g} {plan.gpu.name}"
+        )
+    if plan.defaults.longest_start_seconds:
+        settings["LONGEST_START_SECONDS"] = plan.defaults.longest_start_seconds
     if plan.task != "generate" or plan.adapters:  # the script knows the probe for a token by itself
         names = [plan.served_name, *(adapter.name for adapter in plan.adapters)]
         settings["PROBES"] = json.dumps(

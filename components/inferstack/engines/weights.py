@@ -1,4 +1,4 @@
-"""Where each artifact's weights lie, and the command that fetches those of the Hub into a cache."""
+"""Where each artifact's weights lie, and the command that fetches those of the Hub or S3 into a cache."""
 
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,7 @@ def artifact_folder(plan: DeploymentPlan, artifact: Artifact, model_path: str) -
 
 
 def _on_its_volume(source: ModelSource) -> str:
-    if source.kind == "hub":
+    if source.is_remote:
         return weights_folder(source, "")
     return f"/{source.location.partition('/')[2]}".rstrip("/")
 

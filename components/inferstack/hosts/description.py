@@ -16,6 +16,7 @@ from inferstack.hosts.agent.rank_inputs import CACHE_MARK
 from inferstack.hosts.network import gate_address, needs_gates
 from inferstack.hosts.placement import Rank, Replica, hosts_of
 from inferstack.plan.downloads import download_bytes
+from inferstack.plan.models.source import aws_settings
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.edge import Edge
 from inferstack.spec.hosts import Host, HostsTarget
@@ -207,15 +208,21 @@ def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Descripti
 
 def _model(in_stack: StackHosts, plan: DeploymentPlan) -> Description:
     model = plan.model
-    described: Description = {"kind": model.kind, "location": model.location, "bytes": model.checkpoint_bytes}
+    described: Description = {
+        "kind": "hub" if model.is_remote else model.kind,
+        "location": model.location,
+        "bytes": model.checkpoint_bytes,
+    }
     described["cache"] = in_stack.target.model_directory
-    if model.kind == "hub":
+    if model.is_remote:
         location, revision, _, *options = download_arguments(plan, "", f"{in_stack.folder}/{plan.identity}")
         described |= {
             "folder": weights_folder(model, "").lstrip("/"),
             "download": [location, revision, *options],
             "hubEndpoint": in_stack.target.hub_endpoint,
         }
+        if any(it.source.kind == "s3" for it in plan.fetched):
+            described["s3"] = aws_settings(plan.spec.env)
         if beside := [weights_folder(it.source, "").lstrip("/") for it in plan.fetched[1:]]:
             described |= {"beside": beside, "bytes": download_bytes([plan])}
     if plan.spec.engine == "ollama":

@@ -43,6 +43,9 @@ class HostEdge:
         names = dict.fromkeys(filter(None, (self.address, self.host.address, self.host.private_address)))
         return Site(self.bind, "127.0.0.1", tuple(names), tls_by_default=self.public)
 
+    def assigned_host(self, name: str, edge: Edge, opts: pulumi.ResourceOptions) -> None:
+        """A host's addresses are all in the stack file."""
+
     def run(
         self,
         name: str,

@@ -12,6 +12,7 @@ from inferstack.hosts.gate import gate_files
 from inferstack.hosts.placement import Replica, hosts_of, services_of
 from inferstack.hosts.pool import HostPool
 from inferstack.hosts.units import host_name
+from inferstack.plan.models.source import s3_variables
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.certificate import AUTHORITY_DAYS, Certificate
 from inferstack.resources.owner import stack_owner
@@ -37,6 +38,7 @@ class HostGroup(pulumi.ComponentResource):
         plan: DeploymentPlan,
         pool: HostPool | None = None,
         hf_token: pulumi.Input[str] | None = None,
+        s3_credentials: pulumi.Input[str] | None = None,
         ssh_private_key: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -68,6 +70,9 @@ class HostGroup(pulumi.ComponentResource):
             # The ranks give up first, and say what they were waiting for.
             startup_seconds=plan.startup_timeout_seconds + _POLL_MARGIN_SECONDS,
             hub_token=hf_token if plan.fetched else None,
+            s3=None
+            if s3_credentials is None or all(it.source.kind != "s3" for it in plan.fetched)
+            else pulumi.Output.secret(s3_credentials).apply(s3_variables),
             edges=edges,
             opts=self._child,
         )

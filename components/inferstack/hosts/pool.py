@@ -73,6 +73,7 @@ class HostPool(pulumi.ComponentResource):
         replicas: Sequence[Sequence[tuple[str, str]]] = (),
         startup_seconds: int = 0,
         hub_token: pulumi.Input[str] | None = None,
+        s3: pulumi.Input[Mapping[str, str]] | None = None,
         edges: Sequence[pulumi.Resource] = (),
         opts: pulumi.ResourceOptions,
     ) -> tuple[Watcher | None, Watcher]:
@@ -82,6 +83,7 @@ class HostPool(pulumi.ComponentResource):
         which the program may still add to. With no replicas there is only the second.
         """
         target = self.in_stack.target
+        access = {"hubToken": hub_token, **({} if s3 is None else {"s3": s3})}
         hosts = [host for host in machines(target) if host.label in descriptions]
         # Staging waits for no other host, so forgetting one with its dependents forgets nothing that runs.
         after_checks = pulumi.ResourceOptions(parent=opts.parent, depends_on=[self.checked])
@@ -91,7 +93,7 @@ class HostPool(pulumi.ComponentResource):
                 target,
                 host,
                 descriptions[host.label],
-                {"files": files[host.label], "hubToken": hub_token, "owner": stack_owner()},
+                {"files": files[host.label], **access, "owner": stack_owner()},
                 self.private_key,
                 after_checks,
             )
@@ -115,7 +117,7 @@ class HostPool(pulumi.ComponentResource):
                 f"{name}-{role}",
                 watch=f"inferstack.hosts.watch:{watch}",
                 settings=settings,
-                secrets={"files": dict(files), "hubToken": hub_token, "privateKey": self.private_key},
+                secrets={"files": dict(files), **access, "privateKey": self.private_key},
                 opts=pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=after)),
             )
 

@@ -35,7 +35,14 @@ class Hosts:
 
     def serve(self, plan: DeploymentPlan, opts: pulumi.ResourceOptions) -> Serving:
         token = configured_secret("hfToken")
-        return HostGroup(plan.identity, plan=plan, pool=self.pool, hf_token=token, opts=opts).serving
+        return HostGroup(
+            plan.identity,
+            plan=plan,
+            pool=self.pool,
+            hf_token=token,
+            s3_credentials=configured_secret("s3Credentials"),
+            opts=opts,
+        ).serving
 
     def edge_host(self) -> HostEdge:
         return HostEdge(self.pool)

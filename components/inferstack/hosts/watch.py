@@ -94,7 +94,10 @@ class RolloutWatch:
         return Fleet(self.settings["units"], self.settings.get("privateKey"), self.settings.get("owner"))
 
     def _request(self, label: str) -> dict[str, Any]:
-        return {"files": self.settings["files"][label], "hubToken": self.settings.get("hubToken")}
+        return {
+            "files": self.settings["files"][label],
+            **{key: self.settings.get(key) for key in ("hubToken", "s3")},
+        }
 
     def _unapplied(self, fleet: Fleet) -> list[str]:
         answers = on_each(

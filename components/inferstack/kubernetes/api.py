@@ -2,24 +2,27 @@
 
 import contextlib
 import json
-import os
+import re
+import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
-import yaml
-from kubernetes import client, config
+from kubernetes import client
 from kubernetes.stream.ws_client import portforward_call
 
-from inferstack.errors import Failure
 from inferstack.kubernetes.api_error import ApiError
+from inferstack.kubernetes.credentials import load_configuration
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.verify.forward import local_port
 
 _CLUSTER_SCOPED = frozenset(
     {
+        "CSIDriver",
+        "ClusterAutoscaler",
         "CustomResourceDefinition",
+        "IngressClass",
         "Namespace",
         "Node",
         "PersistentVolume",
@@ -28,27 +31,6 @@ _CLUSTER_SCOPED = frozenset(
     }
 )
 _CONNECT_SECONDS, _READ_SECONDS = 5, 30
-
-
-def _configuration(context: str | None, kubeconfig: str | None) -> Any:
-    found = client.Configuration()
-    found.retries = 1
-    location = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    try:
-        if "\n" in location or location.startswith("{"):
-            config.load_kube_config_from_dict(yaml.safe_load(location), context, found, persist_config=False)
-        elif any(os.path.exists(os.path.expanduser(path)) for path in location.split(os.pathsep)):
-            config.load_kube_config(location, context, found, persist_config=False)
-        elif "KUBERNETES_SERVICE_HOST" in os.environ and not context and not kubeconfig:
-            config.load_incluster_config(found)
-        else:
-            raise Failure(f"There is no kubeconfig at {location}. Set KUBECONFIG to that of the cluster.")
-    except config.ConfigException as error:
-        raise Failure(f"The kubeconfig cannot be used: {error}") from None
-    except (yaml.YAMLError, OSError, TypeError, ValueError, AttributeError) as error:
-        # A parser's own message could quote a credential.
-        raise Failure(f"The kubeconfig cannot be read ({type(error).__name__}).") from None
-    return found
 
 
 def _plural(kind: str) -> str:
@@ -69,8 +51,18 @@ class ClusterApi:
 
     def __init__(self, namespace: str, context: str | None = None, kubeconfig: str | None = None) -> None:
         self.namespace = namespace
-        self._client = client.ApiClient(_configuration(context or None, kubeconfig or None))
+        self._source = context or None, kubeconfig or None
+        self._log_in()
         self.server: str = self._client.configuration.host
+
+    def _log_in(self) -> None:
+        self._client = client.ApiClient(load_configuration(*self._source))
+        pools = self._client.rest_client.pool_manager.connection_pool_kw
+        # Python 3.13 rejects the authorities of old EKS and GKE clusters, which kubectl takes.
+        pools["ssl_context"] = context = urllib3.util.create_urllib3_context(cert_reqs=pools["cert_reqs"])
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not pools.get("ca_certs"):
+            context.load_default_certs()
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "ClusterApi":
@@ -144,8 +136,10 @@ class ClusterApi:
             connect().close()
         except client.ApiException as error:
             reason = str(error.reason).partition(" -+-+- ")[0]
+            status = re.search(r"status (\d{3})", reason)
             raise ApiError(
-                f"Cannot forward a port to pod {pod} (it takes pods/portforward): {reason}"
+                f"Cannot forward a port to pod {pod} (it takes get and create on pods/portforward): {reason}",
+                403 if status and status[1] == "403" else 0,
             ) from None
         with local_port(connect) as local:
             yield local
@@ -166,11 +160,19 @@ class ClusterApi:
     def _reply(
         self, method: str, path: str, body: Manifest | None, query: Mapping[str, Any] | None
     ) -> Iterator[Any]:
-        url, headers = self._signed(path, query)
-        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        try:
+        def send() -> Any:
+            url, headers = self._signed(path, query)
+            headers["Content-Type"] = (
+                "application/merge-patch+json" if method == "PATCH" else "application/json"
+            )
             timeout = (_CONNECT_SECONDS, _READ_SECONDS)
-            reply = self._client.call_api(method, url, headers, body, _request_timeout=timeout).response
+            return self._client.call_api(method, url, headers, body, _request_timeout=timeout).response
+
+        try:
+            reply = send()
+            if reply.status == 401:  # a token may run out without having said when
+                self._log_in()
+                reply = send()
             if reply.status >= 300:
                 raise ApiError(f"{self.server} refused {method} {path}: {_said(reply.read())}", reply.status)
             yield reply

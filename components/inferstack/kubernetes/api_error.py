@@ -1,6 +1,11 @@
 """What a cluster's API raises. It is apart from the client, which takes a second to import."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from inferstack.errors import Failure
+
+T = TypeVar("T")
 
 
 class ApiError(Failure):
@@ -13,3 +18,13 @@ class ApiError(Failure):
     @property
     def transient(self) -> bool:
         return self.status in (0, 429) or self.status >= 500
+
+
+def if_allowed(ask: Callable[..., T], *arguments: Any) -> T | None:
+    """None for what this user may not read. A tenant can deploy without seeing much of the cluster."""
+    try:
+        return ask(*arguments)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    return None

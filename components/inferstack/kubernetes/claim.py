@@ -5,6 +5,7 @@ in any version it would try to shrink one.
 """
 
 import secrets
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,10 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
+from inferstack.kubernetes.api_error import if_allowed
 from inferstack.kubernetes.guard import connect
 from inferstack.kubernetes.manifests.names import Manifest
+from inferstack.kubernetes.storage_classes import class_fault, other_storage
 from inferstack.resources.dynamic import has_unknowns, whole_numbers, without_traceback
 
 if TYPE_CHECKING:
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 _KIND = ("v1", "PersistentVolumeClaim")
 _INPUTS = ("access", "claim", "manifest", "retain", "minimumBytes", "spansNodes", "stack")
+_REMOVAL_SECONDS = 60
 _MADE_FOR = "inferstack.io/made-for"
 
 
@@ -34,18 +38,40 @@ def _requested(claim: Manifest) -> str:
     return str(claim["spec"]["resources"]["requests"]["storage"])
 
 
-def _create(api: "ClusterApi", manifest: Manifest) -> Manifest:
-    wanted = manifest["spec"].get("storageClassName")
-    try:
-        classes = [item["metadata"]["name"] for item in api.list("storage.k8s.io/v1", "StorageClass")]
-        # Volumes made by hand may name a class that has no object.
-        classes += [item["spec"].get("storageClassName") for item in api.list("v1", "PersistentVolume")]
-    except Failure:
-        classes = [wanted]  # a tenant may not look
-    if wanted and wanted not in classes:
-        known = ", ".join(sorted(set(filter(None, classes)))) or "none"
-        raise Failure(f"The cluster has no storage class {wanted}. It has: {known}.")
-    return api.create(manifest)
+def _require_provisioner(api: "ClusterApi", manifest: Manifest) -> None:
+    wanted, (mode,) = _class(manifest), manifest["spec"]["accessModes"]
+    classes = if_allowed(api.list, "storage.k8s.io/v1", "StorageClass")
+    fault = None if classes is None else class_fault(classes, wanted, mode)
+    # A volume that was made by hand needs no provisioner, and its class needs no object.
+    if fault and not any(
+        _class(it) == wanted and mode in it["spec"]["accessModes"]
+        for it in if_allowed(api.list, "v1", "PersistentVolume") or ()
+    ):
+        raise Failure(
+            f"Claim {manifest['metadata']['name']} cannot be made. {fault}\n  {other_storage(classes or [])}"
+        )
+
+
+def _is_empty(claim: Manifest) -> bool:
+    return claim.get("status", {}).get("phase") == "Pending" and not claim["spec"].get("volumeName")
+
+
+def _is_unlike(live: Manifest, manifest: Manifest) -> bool:
+    """An unbound claim cannot grow either."""
+    same_class = (
+        _class(manifest) in (None, _class(live))
+        and live["spec"]["accessModes"] == manifest["spec"]["accessModes"]
+    )
+    return not same_class or _bytes(_requested(manifest)) > _bytes(_requested(live))
+
+
+def _remove_empty(api: "ClusterApi", live: Manifest) -> None:
+    """The precondition fails if it has been bound meanwhile."""
+    name, deadline = live["metadata"]["name"], time.monotonic() + _REMOVAL_SECONDS
+    unchanged = {"preconditions": {"resourceVersion": live["metadata"]["resourceVersion"]}}
+    api.request("DELETE", api.path(*_KIND, name), unchanged)
+    while api.get(*_KIND, name) and time.monotonic() < deadline:
+        time.sleep(0.5)
 
 
 def _class(claim: Manifest) -> str | None:
@@ -81,7 +107,7 @@ def _require_class_kept(olds: Mapping[str, Any], news: Mapping[str, Any]) -> Non
             live = connect(news["access"]).get(*_KIND, news["claim"])
         except Failure:
             live = olds["manifest"] if _class(olds["manifest"]) else None  # a preview needs no cluster
-        if live:
+        if live and not _is_empty(live):
             _require_same_class(live, news["manifest"])
 
 
@@ -112,7 +138,12 @@ def _ensure(props: Mapping[str, Any], *, adopts: bool) -> None:
         }
         if live and not adopts:
             _require_ours(api, live, props["stack"])
-        live = _reconcile(api, live, manifest) if live else _create(api, manifest)
+        if not live or _is_empty(live):
+            _require_provisioner(api, manifest)
+        if live and _is_empty(live) and _is_unlike(live, manifest):
+            _remove_empty(api, live)
+            live = None
+        live = _reconcile(api, live, manifest) if live else api.create(manifest)
         if _made_for(live) != props["stack"]:
             api.patch(*_KIND, name, {"metadata": {"annotations": manifest["metadata"]["annotations"]}})
     if live is None:
@@ -121,7 +152,7 @@ def _ensure(props: Mapping[str, Any], *, adopts: bool) -> None:
     if props["spansNodes"] and not {"ReadWriteMany", "ReadOnlyMany"} & set(modes):
         raise Failure(
             f"Claim {name} is {modes[0]}, but pods on more than one node mount it. "
-            "Use a ReadWriteMany claim, or set the target's nodes to 1 if it has one node."
+            "Use a ReadWriteMany claim or cache.mode: perPod, or set the target's nodes to 1 if it has one."
         )
     size = max(_requested(live), live.get("status", {}).get("capacity", {}).get("storage", "0"), key=_bytes)
     if _bytes(size) < props["minimumBytes"]:

@@ -18,6 +18,7 @@ from inferstack.kubernetes.manifests.pods import Weights
 from inferstack.kubernetes.model_cache import ModelCache
 from inferstack.kubernetes.rules import pod_problems
 from inferstack.kubernetes.security_profile import SecurityProfile
+from inferstack.plan.downloads import download_seconds
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.secret import GeneratedSecret
 from inferstack.spec.kubernetes import KubernetesTarget
@@ -81,7 +82,7 @@ class EngineComponent(ClusterComponent, ABC):
             cluster.scope,
             plan,
             identity,
-            weights or weights_of(plan, None),
+            weights or weights_of(plan),
             clients=[peer(cluster.namespace, {COMPONENT: "edge"})] if clients is None else clients,
             scrapers=[peer(each) for each in identity.settings.metrics_namespaces]
             if scrapers is None
@@ -138,5 +139,6 @@ class EngineComponent(ClusterComponent, ABC):
             "size": plan.topology.nodes,
             "replicas": plan.topology.replicas,
             "timeoutSeconds": plan.startup_timeout_seconds + plan.spec.drain_seconds + _PULL_SECONDS,
-            "schedulingSeconds": plan.target_as(KubernetesTarget).scheduling_timeout_seconds,
+            "schedulingSeconds": self.target.scheduling_timeout_seconds,
+            **({"downloadSeconds": download_seconds(plan)} if self.target.cache.mode == "perPod" else {}),
         }

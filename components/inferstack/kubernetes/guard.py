@@ -12,7 +12,7 @@ import pulumi
 from pulumi import dynamic
 
 from inferstack.errors import Failure
-from inferstack.kubernetes.api_error import ApiError
+from inferstack.kubernetes.api_error import ApiError, if_allowed
 from inferstack.kubernetes.identity import cluster_marks, require_same_cluster
 from inferstack.kubernetes.ledger import Ledger, ObjectId, object_id, require_no_owner
 from inferstack.kubernetes.manifests.names import STACK, Manifest
@@ -90,6 +90,16 @@ def _ensure_namespace(ledger: Ledger, wanted: Manifest) -> None:
         api.patch("v1", "Namespace", api.namespace, {"metadata": {"labels": labels}})
 
 
+def _require_objects(api: "ClusterApi", needs: Sequence[Mapping[str, str]]) -> None:
+    for need in (each for each in needs if "name" in each):
+        found = if_allowed(api.list, need["apiVersion"], need["kind"])
+        if found is not None and need["name"] not in (names := [it["metadata"]["name"] for it in found]):
+            raise Failure(
+                f"Namespace {api.namespace} has no {need['kind']} {need['name']}. "
+                f"It has: {', '.join(names) or 'none'}.\n  Create it there, or name another."
+            )
+
+
 class _GuardProvider(dynamic.ResourceProvider):
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
         return dynamic.CreateResult(secrets.token_hex(8), self._prepare(props, {}))
@@ -145,6 +155,7 @@ class _GuardProvider(dynamic.ResourceProvider):
                     raise Failure(
                         f"{error}\n  Have namespace {api.namespace} made, or name another."
                     ) from None
+            _require_objects(api, props["requires"])
             left = set(olds.get("left", ()))
             if _has_moved(props, olds):
                 left.add(olds["access"]["namespace"])

@@ -11,18 +11,16 @@ from inferstack.kubernetes.cluster import Cluster
 from inferstack.kubernetes.component import ClusterComponent
 from inferstack.kubernetes.hugging_face_secret import HuggingFaceSecret
 from inferstack.kubernetes.manifests import cache
-from inferstack.kubernetes.manifests.names import Manifest, object_name, present
+from inferstack.kubernetes.manifests.names import Manifest, object_name
 from inferstack.kubernetes.manifests.pods import Weights
 from inferstack.kubernetes.manifests.security import PodIdentity
 from inferstack.kubernetes.security_profile import SecurityProfile
-from inferstack.plan.downloads import download_bytes
+from inferstack.plan.downloads import download_bytes, download_seconds
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.program import refuse_at_up
 from inferstack.spec.base import parse
 from inferstack.spec.kubernetes import Cache, KubernetesTarget
 
-_SLOW_DOWNLOAD_BYTES_PER_SECOND = 5 * 2**20
-_DOWNLOAD_FLOOR_SECONDS = 4 * 3600
 _ONLY_ONE = "Set it in only one of the two."
 _OF_THE_TARGET = ("cache", "storage_class", "hf_token_secret", "security", "openshift", "image_pull_secrets")
 
@@ -33,7 +31,7 @@ def require_hub_token(plans: Sequence[DeploymentPlan], has_token: bool) -> None:
 
 
 class ModelCache(ClusterComponent):
-    """The claim `name`, or `existing_claim`, with the Hub models of `plans` on it.
+    """The claim `name`, or `existing_claim`, with the Hub and S3 models of `plans` on it.
 
     What is not given here comes from the plans' target. With no plans it is the claim alone.
     `weights(plan)` says where a model lies, and `ready(plan)` is what its pods should wait for.
@@ -77,37 +75,21 @@ class ModelCache(ClusterComponent):
         if downloads and not security:
             own = pulumi.ResourceOptions(parent=self)
             security = SecurityProfile(object_name(name, "downloads"), cluster=cluster, opts=own)
-        self.claim_name = name if existing is None else existing
-        self._may_change_group = existing is None or settings.change_group
         self._needed: list[pulumi.Resource] = [each for each in (security, token) if each]
         self._held = {plan.identity: _revisions(plan) for plan in plans}
         self._ready: dict[str, pulumi.Resource] = {}
-
         storage_class = target.storage_class if storage_class is None and target else storage_class
-        objects = cache.cache_objects(
-            cluster.scope,
-            name,
-            downloads,
-            identity=security.identity_on(target) if security else PodIdentity(name),
-            token=reference,
-            settings=settings,
-            storage_class=storage_class,
-            existing_claim=existing,
+        identity = security.identity_on(target) if security else PodIdentity(name)
+        self._layout = layout = cache.CacheLayout(
+            cluster.scope, name, identity, reference, settings, storage_class, existing
         )
-        if downloads or alone:
-            manifest = objects.claim
-            if alone and existing is None:
-                spec = present(
-                    accessModes=[settings.access_mode],
-                    storageClassName=storage_class,
-                    resources={"requests": {"storage": settings.size}},
-                )
-                manifest = cluster.scope.object("v1", "PersistentVolumeClaim", name, spec=spec)
+        self.claim_name = layout.claim_name
+        if (downloads or alone) and layout.is_shared:
             claim = Claim(
                 self._own_name,
                 access=cluster.access(self),
                 claim=self.claim_name,
-                manifest=manifest,
+                manifest=layout.claim(downloads),
                 retain=settings.retain,
                 # A size that the user gives has been checked, and outranks what a claim says of itself.
                 minimum_bytes=0 if settings.size else download_bytes(downloads),
@@ -115,9 +97,7 @@ class ModelCache(ClusterComponent):
                 opts=child,
             )
             cluster.seal(name, [claim], self)
-            self._ready = {
-                plan.identity: self._download(plan, objects.jobs[plan.identity], claim) for plan in downloads
-            }
+            self._ready = {plan.identity: self._download(plan, layout.job(plan), claim) for plan in downloads}
         for plan in plans:
             if plan.model.kind == "pvc":
                 check, options = cluster.child(f"{plan.identity}-weights", "Claim", child)
@@ -134,9 +114,11 @@ class ModelCache(ClusterComponent):
         for location, _ in sorted(_revisions(plan) - self._held.get(plan.identity, set())):
             message = f"does not download {location} for {plan.name}."
             raise Refusal(Problem(self.name, message, "Add that plan to its plans."))
-        return cache.weights_of(plan, self.claim_name, self._may_change_group)
+        return self._layout.weights(plan)
 
     def ready(self, plan: DeploymentPlan) -> list[pulumi.Resource]:
+        if plan.fetched and not self._layout.is_shared:
+            return [*self._needed, *self._cluster.after]
         return [self._ready[plan.identity]] if plan.identity in self._ready else []
 
     def _download(self, plan: DeploymentPlan, job: Manifest, claim: Claim) -> pulumi.Resource:
@@ -150,8 +132,7 @@ class ModelCache(ClusterComponent):
             "job": job,
             "claim": self.claim_name,
             "selector": cache.download_selector(plan.identity),
-            "timeoutSeconds": _DOWNLOAD_FLOOR_SECONDS
-            + download_bytes([plan]) // _SLOW_DOWNLOAD_BYTES_PER_SECOND,
+            "timeoutSeconds": download_seconds(plan),
             "schedulingSeconds": plan.target_as(KubernetesTarget).scheduling_timeout_seconds,
         }
         watch = "inferstack.kubernetes.watch.download:DownloadWatch"

@@ -26,7 +26,9 @@ from inferstack.kubernetes.watch.diagnosis import (
 )
 from inferstack.kubernetes.watch.engine import leaders
 from inferstack.kubernetes.watch.restart import RestartWatch
+from inferstack.kubernetes.watch.waits import look_around, waits_of
 from inferstack.operations import Check, ReplicaStatus, Workspace
+from inferstack.plan.downloads import download_seconds
 from inferstack.plan.values import DeploymentPlan
 from inferstack.verify.completion import direct_session
 
@@ -127,7 +129,11 @@ class KubernetesOperations(ABC):
             "model": plan.served_name,
             "task": plan.task,
             "timeoutSeconds": plan.startup_timeout_seconds + plan.spec.drain_seconds,
+            "downloadSeconds": download_seconds(plan),
             "schedulingSeconds": target.scheduling_timeout_seconds,
+            **present(
+                admissionSeconds=plan.spec.kubernetes.queue and plan.spec.kubernetes.admission_timeout_seconds
+            ),
         }
         for pod in self.to_delete(pods):  # each drains on SIGTERM
             self.api.delete("v1", "Pod", name_of(pod))
@@ -164,6 +170,9 @@ class KubernetesOperations(ABC):
             metrics = self._metrics(serving)
             with contextlib.suppress(ApiError):
                 log = self.api.log_start(name_of(serving), engine_container(serving), _START_OF_LOG_BYTES)
+        if waits := waits_of(staying, look_around(self.api, staying)):
+            # A pod that is loading usually waits for one that is not.
+            state += f". {min(waits, key=lambda wait: wait.said.startswith('Loading'))}"
         if ended := [crash for pod in staying for crash in crashes(pod)]:
             first = min(ended, key=lambda crash: crash.finished_at)  # the others only noticed
             state += f" ({first.pod} ended with {first.ending})"

@@ -14,7 +14,7 @@ from inferstack.kubernetes.manifests.edge import CONFIG_MAP_BYTES, edge_site, si
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.network import leaders_backend
 from inferstack.kubernetes.manifests.pods import ENGINE_CONTAINER
-from inferstack.kubernetes.manifests.sizing import pod_size
+from inferstack.kubernetes.manifests.sizing import pod_size, uses_rdma
 from inferstack.plan.downloads import download_bytes, gated_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.kubernetes import Cache, KubernetesTarget
@@ -46,6 +46,8 @@ def token_problems(plans: Sequence[DeploymentPlan]) -> list[Problem]:
 
 def cache_problems(path: str, settings: Cache, downloads: Sequence[DeploymentPlan]) -> Iterator[Problem]:
     needed = download_bytes(downloads)
+    if settings.mode == "perPod":
+        needed = max((download_bytes([plan]) for plan in downloads), default=0)
     if settings.size and quantity_bytes(settings.size) < needed:
         yield Problem(
             f"{path}.size",
@@ -57,7 +59,7 @@ def cache_problems(path: str, settings: Cache, downloads: Sequence[DeploymentPla
         yield Problem(
             f"{path}.accessMode",
             "ReadWriteOnce lets one node mount the cache, and its pods may run on several.",
-            "Use ReadWriteMany, with a storageClass that offers it. If the pool is one node, say nodes: 1.",
+            "Use ReadWriteMany, or mode: perPod in its place. If the pool is one node, say nodes: 1.",
         )
 
 
@@ -74,6 +76,13 @@ def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
             f"{plan.path}.image",
             f"{plan.image} can be another build on each of {plan.topology.nodes} nodes, and they must match.",
             "Give a version or a digest.",
+        )
+    rdma = plan.target_as(KubernetesTarget).rdma
+    if rdma and rdma.is_efa and uses_rdma(plan) and stock:
+        yield Problem(
+            f"targets.{plan.target_name}.rdma",
+            f"is EFA, and {plan.image} lacks its libraries, so NCCL would use TCP.",
+            "Set image to one that has libfabric and aws-ofi-nccl, or remove rdma.",
         )
     size, given = pod_size(plan), plan.spec.resources
     if given.cpu_limit and size.cpus > given.cpu_limit:
@@ -131,13 +140,15 @@ def _warnings(plan: DeploymentPlan) -> Iterator[str]:
     for folder in (it.source.location for it in plan.artifacts if it.source.kind == "folder"):
         yield f"{folder} must be in the image, or mounted through kubernetes.podOverrides."
     target = plan.target_as(KubernetesTarget)
+    if plan.gpu and plan.gpu.amd and not (target.security.supplemental_groups or target.openshift):
+        yield "AMD's devices often belong to the group `render`. Put its id in security.supplementalGroups."
     if target.openshift and target.rdma and target.rdma.lock_memory and plan.topology.nodes > 1:
         yield "RDMA adds IPC_LOCK, which needs an SCC of your own. Bind one, or set rdma.lockMemory: false."
 
 
 def _notes(footprint: Footprint) -> Iterator[str]:
     size, needed = footprint.target.cache.size, download_bytes(footprint.downloads)
-    if size and needed <= quantity_bytes(size) < 2 * needed:
+    if footprint.target.cache.mode == "shared" and size and needed <= quantity_bytes(size) < 2 * needed:
         yield (
             f"The cache of {footprint.name}, {size}, has no room for a second revision. "
             "Before changing a model's revision, raise cache.size to "

@@ -13,10 +13,12 @@ from inferstack.kubernetes.engine_component import EngineComponent
 from inferstack.kubernetes.guard import ClusterGuard
 from inferstack.kubernetes.hugging_face_secret import HuggingFaceSecret
 from inferstack.kubernetes.manifests.apis import RequiredApi, required_apis
+from inferstack.kubernetes.manifests.cache import s3_objects
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import object_name, present
 from inferstack.kubernetes.model_cache import ModelCache, require_hub_token
 from inferstack.kubernetes.security_profile import SecurityProfile
+from inferstack.plan.models.source import s3_variables
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.program import configured_secret
 from inferstack.spec.kubernetes import KubernetesTarget
@@ -54,9 +56,14 @@ class ClusterTarget:
             existing_key=existing_key,
             opts=self._own,
         )
+        given = configured_secret("s3Credentials") if footprint.stores_s3_credentials else None
+        s3 = s3_objects(
+            footprint.scope, footprint.cache_name, None if given is None else given.apply(s3_variables)
+        )
+        after = [*self.cluster.after, *self.cluster.register(f"{footprint.base_name}-s3", s3, self._own)]
         self.cache = ModelCache(
             footprint.cache_name,
-            cluster=self.cluster,
+            cluster=replace(self.cluster, after=after) if s3 else self.cluster,
             plans=footprint.deployments,
             security=self.security,
             token=secret,
@@ -110,7 +117,10 @@ class ClusterTarget:
             access=access,
             targets=[it.renamed_from or name for name, it in targets if isinstance(it, KubernetesTarget)],
             namespace=footprint.namespace_object(),
-            requires=[{"apiVersion": api.api_version, "kind": api.kind, "fix": api.fix} for api in needed],
+            requires=[
+                present(apiVersion=it.api_version, kind=it.kind, fix=it.fix, name=it.name or None)
+                for it in needed
+            ],
             exclusive=[dict(zip(("apiVersion", "kind", "name"), item, strict=True)) for item in owned],
             opts=self._own,
         )

@@ -47,7 +47,7 @@ def find_adapters(
     for name, written in sorted(spec.adapters.items()):
         where = f"{path}.adapters.{name[:60]}"
         try:
-            source, config = finder.adapter(written, where, ask_hub=not spec.model_config_file)
+            source, config = finder.adapter(written, spec, where)
         except Refusal as refusal:
             problems += refusal.problems
             continue

@@ -11,7 +11,7 @@ from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
 
 _BESIDE = {
-    "hub": "Name a Hub model, or a folder that the engine can see.",
+    **dict.fromkeys(("hub", "s3"), "Name a Hub model, an s3:// path, or a folder that the engine can see."),
     "pvc": "Put it on the model's claim, and write pvc://claim/path.",
     "folder": "Put it in a folder that the engine can see, and name that.",
 }
@@ -19,8 +19,8 @@ _BESIDE = {
 
 def find_artifacts(finder: ModelFinder, spec: Deployment, path: str) -> tuple[Model, Model | None]:
     model, (_, *drafts) = finder.find(spec, path), named_models(spec, path)
-    if spec.extra_files and model.source.kind != "hub":
-        message = f"is for Hub models, and {spec.model!r} is not downloaded."
+    if spec.extra_files and not model.source.is_remote:
+        message = f"is for downloads, and {spec.model!r} is not downloaded."
         raise Refusal(Problem(f"{path}.extraFiles", message, "Remove it."))
     for where, named in drafts:
         draft = (finder.find_without_hub if spec.model_config_file else finder.find)(named, where)
@@ -36,4 +36,4 @@ def off_the_volume(source: ModelSource, model: ModelSource, written: str, path: 
 
 
 def _volume(source: ModelSource) -> str:
-    return source.location.partition("/")[0] if source.kind == "pvc" else f"{source.kind}:"
+    return source.location.partition("/")[0] if source.kind == "pvc" else f"{source.is_remote}:"

@@ -5,15 +5,24 @@ import math
 from inferstack import versions
 from inferstack.plan.engine import EngineBuild
 from inferstack.plan.models.tensors import round_up
+from inferstack.plan.node_labels import card_labels, chooses_card
 from inferstack.plan.request import Sizing
 from inferstack.plan.values import Defaults
 from inferstack.spec.deployment import Deployment
-from inferstack.spec.gpus import GPU_PRODUCT, Gpu
+from inferstack.spec.gpus import Gpu
+from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.spec.scalars import GIB
+from inferstack.spec.stack import AnyTarget
 
 _STARTUP_FLOOR_SECONDS = 900
 _STARTUP_STEP_SECONDS = 300
 _SLOW_READ_BYTES_PER_SECOND = GIB // 8
+_LONGEST_START_SECONDS = 24 * 3600
+_STOCK_IMAGE_GIB = 32
+_NOT_TO_BE_MOVED = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 _QUIET_ABOUT_PROMPTS = (0, 10, 1)
 """Before this, vLLM logs every prompt unless told not to."""
 
@@ -25,10 +34,20 @@ def startup_seconds(weights_bytes: int) -> int:
 
 
 def choose_defaults(
-    spec: Deployment, gpu: Gpu | None, engine: EngineBuild, weights_bytes: int, sizing: Sizing, startup: int
+    spec: Deployment,
+    target: AnyTarget,
+    gpu: Gpu | None,
+    engine: EngineBuild,
+    weights_bytes: int,
+    sizing: Sizing,
+    startup: int,
 ) -> Defaults:
+    in_pods = isinstance(target, KubernetesTarget)
+    longest = max(_LONGEST_START_SECONDS, startup) if in_pods else None
     vllm, gpus = spec.engine == "vllm", sizing.topology.gpus_per_node
-    env = _vllm_env(spec, gpu, startup) if vllm else _ollama_env(spec, sizing, startup)
+    env = _vllm_env(spec, gpu, longest or startup) if vllm else _ollama_env(spec, sizing, startup)
+    if in_pods and engine.release.has("choices", "--safetensors-load-strategy", "prefetch"):
+        env["INFERSTACK_NETWORK_LOAD"] = "prefetch"
     if gpus:
         # The API server, the engine core, and one busy process for each GPU.
         cpus, memory_gib = 2 + gpus, 4 + 6 * gpus
@@ -37,10 +56,22 @@ def choose_defaults(
         weights_gib = weights_bytes / GIB / sizing.topology.nodes
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
     quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
+    image_gib = _STOCK_IMAGE_GIB if in_pods and gpu and engine.release.stock else 0
+    by_label = isinstance(target, KubernetesTarget) and not chooses_card(target.node_selector)
+    labels, other_labels = card_labels(gpu) if gpu and by_label else ({}, {})
     return Defaults(
         env=tuple(f"{name}={value}" for name, value in env.items()),
         flags=(*quiet, *sizing.flags),
-        node_labels={GPU_PRODUCT: tuple(sorted(gpu.products))} if gpu and gpu.products else {},
+        node_labels=labels,
+        other_node_labels=other_labels,
+        pod_annotations=_NOT_TO_BE_MOVED if in_pods else {},
+        image_gib=image_gib,
+        # Across nodes, KServe takes any resource that it does not know for a GPU.
+        disk_gib=math.ceil(image_gib * gpus / (target.gpus_per_node or 1)) * (target.kind != "kserve"),
+        longest_start_seconds=longest,
+        checks_card=gpu is not None and target.kind != "hosts",  # a host is checked before the download
+        rdma_env={"NCCL_NET": "IB"} if in_pods else {},
+        keeps_compiled=in_pods,
         cpus=cpus,
         memory_gib=memory_gib,
         shared_memory_gib=max(1, 2 * gpus),

@@ -103,6 +103,8 @@ def plan_on_target(
     seeks_fixes: bool = True,
 ) -> DeploymentPlan:
     path, spec = f"deployments.{name}", in_engine_spelling(spec)
+    if spec.autoscaling and spec.autoscaling.min_replicas and "replicas" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"replicas": spec.autoscaling.min_replicas})
     engine = engine_build(name, spec, resolved, locked)
     problems = list(_setting_problems(spec, resolved, engine, path))
     try:
@@ -196,7 +198,9 @@ def _plan(
         engine_version=engine.version,
         image=engine.image,
         startup_timeout_seconds=startup,
-        defaults=choose_defaults(filled, resolved.gpu, engine, weights_bytes, sizing, startup),
+        defaults=choose_defaults(
+            filled, resolved.target, resolved.gpu, engine, weights_bytes, sizing, startup
+        ),
         parsers=choose_parsers(filled, engine.release, model.source)
         if request.task == "generate"
         else Parsers(),

@@ -8,12 +8,29 @@ from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.scalars import GIB
 
 _HEADROOM_PERCENT = 110
+_SLOW_BYTES_PER_SECOND = 5 * 2**20
+_USUAL_BYTES_PER_SECOND = 500e6
+_FLOOR_SECONDS = 4 * 3600
 
 
 def download_bytes(plans: Iterable[DeploymentPlan], unknown_bytes: int = 0) -> int:
     """One copy of each revision that `plans` download."""
     models = {artifact.source for plan in plans for artifact in plan.fetched}
     return sum(model.checkpoint_bytes or unknown_bytes for model in models)
+
+
+def download_seconds(plan: DeploymentPlan) -> int:
+    """The most that a slow download may take. The clients give up by themselves on one that stalls."""
+    return _FLOOR_SECONDS + download_bytes([plan]) // _SLOW_BYTES_PER_SECOND
+
+
+def wake_seconds(weights_bytes: int, downloads: bool) -> float:
+    """A scrape and KEDA's poll, imports, the weights at a file store's usual speed, and CUDA graphs.
+
+    A pod with a copy of its own downloads it and compiles as well.
+    """
+    reading = weights_bytes / _USUAL_BYTES_PER_SECOND
+    return 30 + 30 + reading + 60 + (reading + 85) * downloads
 
 
 def gib_for_two_revisions(one_revision_bytes: int) -> int:

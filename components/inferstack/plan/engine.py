@@ -47,7 +47,7 @@ def choose_engine(spec: Deployment, gpu: Gpu | None) -> EngineBuild:
         return EngineBuild(spec.engine_version or versions.OLLAMA, "")
     version = spec.engine_version or _tagged_version(spec) or (versions.VLLM if gpu else versions.VLLM_CPU)
     build = "-cpu" if not gpu else "-rocm" if gpu.amd else ""
-    return EngineBuild(version, spec.image or f"vllm/vllm-openai{build}:v{version}")
+    return EngineBuild(version, spec.image or f"docker.io/vllm/vllm-openai{build}:v{version}")
 
 
 def choose_launcher(spec: Deployment, engine: EngineBuild, nodes: int) -> Launcher:

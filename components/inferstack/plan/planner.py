@@ -13,7 +13,7 @@ from inferstack.plan.sharing import demand_of, overfull, with_rollout_warning, w
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.deployment import Deployment
-from inferstack.spec.stack import Stack
+from inferstack.spec.stack import NO_SECRETS, Secrets, Stack
 
 MOST_DEPLOYMENTS = 2000
 _MOST_SEARCHES_FOR_FIXES = 20
@@ -32,7 +32,7 @@ class Draft:
 
 
 def draft_plan(
-    stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, hf_token: str | None = None
+    stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, secrets: Secrets = NO_SECRETS
 ) -> Draft:
     if not stack.targets:
         raise Refusal(Problem("targets", "is empty.", "Add one, as prod: {kind: lws, gpu: H100-80GB}."))
@@ -41,7 +41,7 @@ def draft_plan(
         raise Refusal(Problem("deployments", message, "Split them over several stacks."))
     problems: list[Problem] = []
     targets = _resolve_targets(stack, problems)
-    finder = ModelFinder(directory, lock.models if lock else {}, hf_token)
+    finder = ModelFinder(directory, lock.models if lock else {}, secrets)
     wanted: dict[str, dict[str, Deployment]] = {name: {} for name in stack.targets}
     for name, spec in stack.deployments.items():
         if where := _target_name(stack, spec.target, f"deployments.{name}.target", problems):

@@ -1,9 +1,12 @@
 """A plan for people, and for programs."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+from inferstack.plan.downloads import wake_seconds
 from inferstack.plan.values import DeploymentPlan, Memory, StackPlan
+from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.wording import HOURS_PER_MONTH, counted
 
 _BAR_WIDTH = 48
@@ -48,7 +51,7 @@ def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
 
 def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
     revision = f" at {plan.model.revision[:12]}" if plan.model.revision else ""
-    model = plan.model.location if plan.model.kind == "hub" else plan.spec.model
+    model = plan.model.location if plan.model.is_remote else plan.spec.model
     yield f"{plan.name}: {model}{revision}"
     cost = _hourly_cost(plan)
     rows: dict[str, list[str]] = {
@@ -62,7 +65,8 @@ def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
         "Replicas": [_replicas(plan)],
         "Memory": list(_memory(plan, plan.memory)) if plan.memory else [],
         "Capacity": [_capacity(plan, plan.memory)] if plan.memory and plan.memory.kv_cache_tokens else [],
-        "Cost": [_cost(cost)] if cost is not None else [],
+        "Wake": [_wake(plan)] if plan.sleeps else [],
+        "Cost": [_cost(cost), *_cost_at_the_ends(plan, cost)] if cost is not None else [],
         "Smaller": list(plan.rejected),
         "Note": list(plan.notes),
         "Warning": list(plan.warnings),
@@ -91,6 +95,7 @@ def _layout(plan: DeploymentPlan) -> str:
 
 def _replicas(plan: DeploymentPlan) -> str:
     scaling = f", scaling to {plan.max_replicas}" if plan.spec.autoscaling else ""
+    scaling += " and to 0 when idle" * plan.sleeps
     gpus = f" ({counted(plan.topology.total_gpus, 'GPU')})" if plan.gpu else ""
     return f"{plan.topology.replicas}{gpus}{scaling}"
 
@@ -119,6 +124,19 @@ def _capacity(plan: DeploymentPlan, memory: Memory) -> str:
 def _hourly_cost(plan: DeploymentPlan) -> float | None:
     price = plan.target.gpu_hourly_cost
     return None if price is None else round(price * plan.topology.total_gpus, 4)
+
+
+def _cost_at_the_ends(plan: DeploymentPlan, hourly: float) -> Iterator[str]:
+    if plan.sleeps:
+        yield "0 while it sleeps, if its nodes go too"
+    if 0 < plan.topology.replicas < plan.max_replicas:
+        yield f"{_cost(hourly * plan.max_replicas / plan.topology.replicas)}, at {plan.max_replicas} replicas"
+
+
+def _wake(plan: DeploymentPlan) -> str:
+    own_copy = plan.target_as(KubernetesTarget).cache.mode == "perPod"
+    minutes = math.ceil(wake_seconds(plan.model.checkpoint_bytes or 0, own_copy) / 60)
+    return f"about {minutes} min, as an estimate. A new node and its image come on top."
 
 
 def _cost(hourly: float) -> str:

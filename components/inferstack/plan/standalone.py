@@ -40,10 +40,10 @@ def plan_deployment(
     # Only on request does a known model ask the Hub again: a commit that turned up would restart it.
     named = [model_reference(it, directory, at) for at, it in named_models(deployment, f"deployments.{name}")]
     named += (
-        adapter_reference(it, directory, f"deployments.{name}.adapters.{as_}")
+        adapter_reference(it, deployment, directory, f"deployments.{name}.adapters.{as_}")
         for as_, it in deployment.adapters.items()
     )
-    if update_lock or any(it.kind == "hub" and lock_key(it) not in models for it in named):
+    if update_lock or any(it.is_remote and lock_key(it) not in models for it in named):
         found = lock_models({name: deployment}, directory, {})
         models = models | found if update_lock else found | models
         refuse_lost_commits(old.models, models, "update_lock")

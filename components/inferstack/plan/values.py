@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from inferstack.errors import Problem, Refusal
 from inferstack.kinds import KINDS
@@ -12,24 +12,37 @@ from inferstack.plan.flags import lora_modules
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu as Gpu
-from inferstack.spec.scalars import Positive, Version
+from inferstack.spec.scalars import Count, Positive, Version
 from inferstack.spec.stack import AnyTarget, Stack, kind_names
 from inferstack.spec.target import TargetBase
 from inferstack.tasks import Task
 
 Launcher = Literal["native", "ray"]
+Words = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda it: it.split() if isinstance(it, str) else it),
+    PlainSerializer(" ".join),
+]
+"""One line in a lock file."""
 TargetT = TypeVar("TargetT", bound=TargetBase)
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    kind: Literal["hub", "folder", "pvc", "ollama"]
+    kind: Literal["hub", "s3", "folder", "pvc", "ollama"]
     location: str
-    """A Hub id, an absolute path, `claim/path` or an Ollama tag."""
+    """A Hub id, `s3://bucket/path`, an absolute path, `claim/path` or an Ollama tag."""
     revision: str | None = None
     """A commit where one is known, else the branch or tag that the user gave."""
     gated: bool = False
     checkpoint_bytes: int | None = None
+    store: tuple[tuple[str, str], ...] = ()
+    """The deployment's variables that say where its S3 store is."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether we download it, and a lock pins it."""
+        return self.kind in ("hub", "s3")
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class Artifact:
     @property
     def is_fetched(self) -> bool:
         """Whether we download it into the target's cache. Anything else is the user's to put in place."""
-        return self.source.kind == "hub"
+        return self.source.is_remote
 
     @property
     def key(self) -> str:
@@ -111,7 +124,21 @@ class Defaults(Spec):
     """As NAME=value. It is a list because a pod's variables have an order."""
     flags: tuple[str, ...] = ()
     node_labels: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """The values that mean the target's card. A node that has the label must have one of them."""
+    """The values that mean the target's card. A node that has one of these labels must have such a value."""
+    other_node_labels: dict[str, Words] = Field(default_factory=dict)
+    """Values that mean another card."""
+    pod_annotations: dict[str, str] = Field(default_factory=dict)
+    image_gib: Count = 0
+    """The disk that a node needs for the image, where that is known."""
+    disk_gib: Count = 0
+    """An engine's share of that, as its node holds the image once."""
+    longest_start_seconds: Positive | None = None
+    """In a pod: the most that a start may take while it waits for its group or reads weights."""
+    checks_card: bool = False
+    rdma_env: dict[str, str] = Field(default_factory=dict)
+    """For pods that take an InfiniBand or RoCE device."""
+    keeps_compiled: bool = False
+    """Whether what vLLM compiles outlives a pod."""
     cpus: Positive
     memory_gib: Annotated[int, Field(ge=1)]
     """For each node of a replica, beside its shared memory."""
@@ -207,6 +234,17 @@ class DeploymentPlan:
     def adapter_names(self) -> tuple[str, ...]:
         """With those that `extraArgs` loads."""
         return (*(adapter.name for adapter in self.adapters), *lora_modules(self.spec.extra_args))
+
+    @property
+    def sleeps(self) -> bool:
+        """Whether it scales to zero. With `replicas: 0` it is paused, and nothing wakes it."""
+        scaling = self.spec.autoscaling
+        return bool(scaling and scaling.min_replicas == 0 and self.topology.replicas)
+
+    @property
+    def wake_timeout_seconds(self) -> int | None:
+        given = self.spec.autoscaling and self.spec.autoscaling.wake_timeout_seconds
+        return (given or self.startup_timeout_seconds) if self.sleeps else None
 
     @property
     def max_replicas(self) -> int:

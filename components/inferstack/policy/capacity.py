@@ -44,6 +44,7 @@ class Capacity(BaseModel):
     replicas: int = 0
     max_replicas: int = 0
     surge_replicas: int = 0
+    sleeps: bool = False
     max_model_len: int | None = None
     kv_cache_tokens: int | None = None
     way_in: tuple[str, ...] = ()
@@ -71,6 +72,10 @@ class Capacity(BaseModel):
     @property
     def serves(self) -> bool:
         return self.replicas > 0 and self.takes_traffic
+
+    @property
+    def min_replicas(self) -> int:
+        return 0 if self.sleeps else self.replicas
 
     def monthly_cost(self, replicas: int) -> float | None:
         price = self.gpu_hourly_cost

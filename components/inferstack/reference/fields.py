@@ -10,6 +10,7 @@ from inferstack.spec.base import Spec
 
 SECRETS = {
     "hfToken": "A Hugging Face token, for gated and private models.",
+    "s3Credentials": "`ACCESS_KEY_ID:SECRET_ACCESS_KEY` for `s3://`. Without it: the pod's or host's own.",
     "apiKey": "The edge's `default` key. Without it: a generated one.",
     "apiKeys": "A JSON object with values for the keys in `edge.keys`, by name.",
     "tlsCertificate": "The edge's certificate chain, as PEM.",

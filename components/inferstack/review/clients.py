@@ -116,7 +116,9 @@ def limit_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[E
 def refused_changes(before: _Plans, after: _Plans) -> Iterator[Effect]:
     for identity, now in after.items():
         was = before.get(identity)
-        kept = was and was.where_cached == now.where_cached and was.model_kind == now.model_kind == "hub"
+        kept = (
+            was and was.where_cached == now.where_cached and {was.model_kind, now.model_kind} <= {"hub", "s3"}
+        )
         if was and kept and was.access is not None and now.storage_class not in ("", was.storage_class):
             old = code(was.storage_class) or "the cluster's default"
             change = f"the `storageClass` of {code(now.target)} goes from {old} to {code(now.storage_class)}"

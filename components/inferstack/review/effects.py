@@ -104,6 +104,10 @@ def _of_deployment(was: Capacity | None, now: Capacity | None, rollout: Rollout)
         which = f"{rollout.restarts} of {counted(max(kept, rollout.restarts), 'replica')}"
         yield Effect("Restarts", f"{which} of {name}, {how}.")
     undisturbed = " The others keep running." if kept and not rollout.restarts else ""
+    if now.sleeps and not (was and was.sleeps):
+        yield Effect(
+            "Sleeps", f"{name} stops when it is idle. The next request waits until it has started again."
+        )
     if now.replicas > running:
         yield Effect("Starts", f"{counted(now.replicas - running, 'new replica')} of {name}.{undisturbed}")
     elif now.replicas < running:
@@ -124,7 +128,7 @@ def _downloads(
         if places is None:
             places = () if (now.where_cached, now.weights) in cached else (now.target,)
             cached.add((now.where_cached, now.weights))
-        if places and now.model_kind in ("hub", "ollama"):
+        if places and now.model_kind in ("hub", "s3", "ollama"):
             amount = f" ({size(now.checkpoint_bytes)})" if now.checkpoint_bytes else ""
             where = ", ".join(map(code, places[:8])) + f" and {len(places) - 8} more" * (len(places) > 8)
             sentence = f"{code(now.model)}{amount} to {where}, unless an earlier run left it in the cache."

@@ -109,7 +109,7 @@ def _layout(of: Capacity) -> str:
 
 def _gpus(of: Capacity) -> str:
     each = of.gpus_per_replica
-    return f"{_span(of.replicas * each, of.max_replicas * each)} {code(of.gpu)}" if of.gpu else "0"
+    return f"{_span(of.min_replicas * each, of.max_replicas * each)} {code(of.gpu)}" if of.gpu else "0"
 
 
 def _kv_cache(of: Capacity) -> str:
@@ -127,11 +127,11 @@ _COLUMNS: dict[str, Callable[[Capacity], str]] = {
     "Model": _model,
     "Engine": lambda of: code(of.engine),
     "Layout": _layout,
-    "Replicas": lambda of: _span(of.replicas, of.max_replicas),
+    "Replicas": lambda of: _span(of.min_replicas, of.max_replicas),
     "GPUs": _gpus,
     "Context": lambda of: _span(of.max_model_len, of.max_model_len),
     "KV cache, tokens": _kv_cache,
-    "Cost a month": lambda of: _span(of.monthly_cost(of.replicas), of.monthly_cost(of.max_replicas)),
+    "Cost a month": lambda of: _span(of.monthly_cost(of.min_replicas), of.monthly_cost(of.max_replicas)),
 }
 
 
@@ -165,7 +165,7 @@ def _row(was: Capacity | None, now: Capacity | None, compared: bool) -> list[str
 
 def _totals(deployments: Sequence[Capacity]) -> dict[str, str]:
     def added(amount: Callable[[Capacity, int], float | None]) -> str:
-        pairs = [(amount(of, of.replicas), amount(of, of.max_replicas)) for of in deployments]
+        pairs = [(amount(of, of.min_replicas), amount(of, of.max_replicas)) for of in deployments]
         known = [(least, most) for least, most in pairs if least is not None and most is not None]
         return _span(sum(least for least, _ in known), sum(most for _, most in known)) if known else ""
 

@@ -84,6 +84,10 @@ def _shared_problems(plan: StackPlan, name: str, target: RunaiTarget) -> Iterato
             f"{size} is less than the {needed / GIB:.0f}Gi that the weights take.",
             f"Use {gib_for_two_revisions(needed)}Gi, which leaves room for a second revision, or remove it.",
         )
+    for each in plans:
+        for artifact in (it for it in each.fetched if it.source.kind == "s3"):
+            fix = "Copy it to the data source, and name its folder."
+            yield Problem(f"{each.path}.{artifact.key}", "is in S3, which is not fetched on Run:ai.", fix)
     jobs = {download_name(each): each.name for each in plans if each.model.kind == "hub"}
     for each in plans:
         if each.identity in jobs:

@@ -114,7 +114,7 @@ class Edge(Spec):
     max_connections: Positive = 4096
     """Client connections held at once. More wait to be accepted."""
     max_queued_requests: Positive = 256
-    """Requests for one model that may wait for a replica at its `maxConnections`; more are answered 503."""
+    """Requests for one model that may wait for it to wake, or at its `maxConnections`. More get 503."""
     queue_timeout_seconds: Positive = 300
     """How long one may wait before it is answered 503."""
     idle_timeout_seconds: Positive = 3600

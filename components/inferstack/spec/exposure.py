@@ -38,6 +38,8 @@ class Gateway(Spec):
     """Without it: the edge's."""
     section_name: ObjectName | None = None
     """One listener. Without it: all that allow the route."""
+    timeouts: bool = True
+    """Turn the Gateway's request timeout off, in a field that GKE's and AWS's controllers refuse."""
 
 
 _EXPOSURE_KEYS = {
@@ -45,7 +47,9 @@ _EXPOSURE_KEYS = {
     "tlsSecretName": ("Ingress",),
     "gateway": ("HTTPRoute",),
     "sourceRanges": ("LoadBalancer",),
-    "host": ("LoadBalancer", "Ingress", "HTTPRoute", "Route"),
+    **dict.fromkeys(
+        ("host", "private", "readyTimeoutSeconds"), ("LoadBalancer", "Ingress", "HTTPRoute", "Route")
+    ),
 }
 
 
@@ -71,6 +75,12 @@ class Exposure(Spec):
     """The networks that may call a `LoadBalancer`. Without it: all."""
     annotations: dict[LabelKey, Text] = Field(default_factory=dict)
     """For the object that `expose` names."""
+    service_annotations: dict[LabelKey, Text] = Field(default_factory=dict)
+    """For the edge's Service, whatever `expose` is."""
+    ready_timeout_seconds: Positive = 600
+    """How long `up` waits for the way in to get its address, and to lead to the edge."""
+    private: bool = False
+    """The URL is closed to the machine that runs `up`. It is not tried, and must only be reported ready."""
     replicas: Positive = 2
     """HAProxy pods."""
     image: Text = f"docker.io/library/haproxy:{versions.HAPROXY}"
@@ -80,7 +90,7 @@ class Exposure(Spec):
 
     @model_validator(mode="after")
     def _keys_fit_the_way_in(self) -> Self:
-        given = {key for key, value in self.model_dump(by_alias=True).items() if value}
+        given = {key for key, value in self.model_dump(by_alias=True, exclude_defaults=True).items() if value}
         needed = {"Ingress": {"host"}, "HTTPRoute": {"host", "gateway"}}.get(self.expose, set()) - given
         if needed:
             raise ValueError(

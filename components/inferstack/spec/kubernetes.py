@@ -21,8 +21,10 @@ from inferstack.spec.target import TargetBase
 
 
 class Cache(Spec):
-    """The claim that holds downloaded models, mounted at /models."""
+    """Where downloaded models are kept. Pods have it at /models."""
 
+    mode: Literal["shared", "perPod"] = "shared"
+    """`perPod` needs no shared volume: each pod downloads to its node's disk, or to one of `storageClass`."""
     size: Quantity | None = None
     """Without it: room for two revisions of every model. A claim grows but never shrinks."""
     existing_claim: ObjectName | None = None
@@ -35,11 +37,19 @@ class Cache(Spec):
     """Keep the claim on `destroy`, so that a later `up` downloads nothing."""
     download_env: dict[VariableName, Text] = Field(default_factory=dict)
     """Environment of the download, such as `HF_ENDPOINT` or `HTTPS_PROXY`."""
+    s3_secret: ObjectName | None = None
+    """A Secret whose keys are the download's `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and the like."""
     pod_overrides: PodOverrides = Field(default_factory=dict)
     """Merged into the download's pod template, as a deployment's are. The container is named `download`."""
 
     @model_validator(mode="after")
     def _existing_is_left_alone(self) -> Self:
+        shared = ("existing_claim", "change_group", "access_mode", "retain", "pod_overrides")
+        edited = self.model_dump(by_alias=True, include=set(shared), exclude_defaults=True)
+        if self.mode == "perPod" and edited:
+            raise ValueError(
+                f"has mode: perPod, and so no use for {' or '.join(edited)}.\nRemove one of them."
+            )
         if self.existing_claim and not self.retain:
             raise ValueError("has retain: false, but an existingClaim is never deleted.\nRemove one of them.")
         return self
@@ -52,6 +62,10 @@ class Security(Spec):
     """Without it: 1000, or on OpenShift the project's own. There, a fixed one gets `nonroot-v2`."""
     run_as_group: UnixId | None = None
     """Also the group of the volumes. Without it: `runAsUser`."""
+    supplemental_groups: Annotated[tuple[UnixId, ...], ONE_OR_MORE] = ()
+    """More groups, such as the nodes' `render` group, which may own AMD's devices."""
+    service_account_annotations: dict[LabelKey, Text] = Field(default_factory=dict)
+    """For a cloud identity that may read `s3://` models, such as `eks.amazonaws.com/role-arn`."""
     pod_security: Literal["restricted", "baseline", "privileged"] | None = None
     """The level that a namespace made by this stack enforces. Without it: the strictest that fits."""
     network_policy: bool = True
@@ -64,13 +78,17 @@ class Rdma(Spec):
     """InfiniBand or RoCE for replicas that span nodes."""
 
     resource_name: LabelKey
-    """The device plugin's resource, such as `rdma/ib` or `vpc.amazonaws.com/efa`."""
+    """The device plugin's resource, such as `rdma/ib`. `vpc.amazonaws.com/efa` needs an image made for it."""
     devices_per_pod: Positive = 1
     """How many of it each pod takes."""
     networks: Annotated[tuple[Text, ...], ONE_OR_MORE] = ()
     """Multus network attachments."""
     lock_memory: bool = True
     """Add `IPC_LOCK`, which Pod Security `restricted` and `baseline` forbid."""
+
+    @property
+    def is_efa(self) -> bool:
+        return self.resource_name == "vpc.amazonaws.com/efa"
 
 
 class Toleration(Spec):
@@ -98,7 +116,7 @@ class KubernetesTarget(TargetBase):
     namespace: NamespaceName | None = None
     """Made if it is missing, and never deleted. Without it: `inferstack-<stack>`."""
     storage_class: ObjectName | None = None
-    """The class of the model cache. Without it: the cluster's default."""
+    """The class of the model cache. Without it: the cluster's default, or with `perPod` the node's disk."""
     openshift: bool = False
     """Leave the UID to OpenShift's security context constraints."""
     cluster_domain: HostName = "cluster.local"
@@ -112,15 +130,15 @@ class KubernetesTarget(TargetBase):
     image_pull_secrets: Annotated[tuple[ObjectName, ...], ONE_OR_MORE] = ()
     """For every pod."""
     node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
-    """The nodes of the pool. Without it: any whose `nvidia.com/gpu.product` is this `gpu` or is not set."""
+    """Narrows the nodes that have this `gpu`. With a label that names a card, it alone decides."""
     tolerations: Annotated[tuple[Toleration, ...], ONE_OR_MORE] = ()
     """Beside the one for the GPU's own taint."""
     monitoring: OptionalMonitoring = None
     """`true`, or its settings. It needs the Prometheus Operator."""
     rdma: Rdma | None = None
     """Without it, NCCL uses TCP between nodes."""
-    scheduling_timeout_seconds: Positive = 45
-    """How long a pod may fit no node before `up` fails, unless an autoscaler is adding one."""
+    scheduling_timeout_seconds: Positive = 600
+    """How long a pod may fit no node before `up` fails, while no autoscaler says yes or no."""
 
 
 class LwsTarget(KubernetesTarget):

@@ -14,7 +14,7 @@ from inferstack.spec.kubernetes_values import (
     VariableName,
     matching,
 )
-from inferstack.spec.scalars import Amount, Positive, Text
+from inferstack.spec.scalars import Amount, Count, Positive, Text
 
 
 class PodOptions(Spec):
@@ -24,6 +24,8 @@ class PodOptions(Spec):
     """Environment variables whose values are in Secrets."""
     queue: LabelValue | None = None
     """A Kueue LocalQueue, which admits each replica whole. `lws` only."""
+    admission_timeout_seconds: Positive = 3600
+    """How long `up` waits for the queue's quota."""
     topology_key: LabelKey | None = None
     """A node label, such as a rack's. Each replica gets one value of it to itself. `lws` only."""
     pod_overrides: PodOverrides = Field(default_factory=dict)
@@ -31,8 +33,10 @@ class PodOptions(Spec):
 
 
 class Autoscaling(Spec):
-    """Scale whole groups on queue depth, through KEDA. The deployment's `replicas` is the minimum."""
+    """Scale whole groups on queue depth, through KEDA."""
 
+    min_replicas: Count | None = None
+    """Without it: `replicas`. With 0, an idle deployment sleeps, and a request wakes `replicas` of it."""
     max_replicas: Positive
     """The planner and the quotas count this many."""
     prometheus_url: Annotated[
@@ -44,6 +48,8 @@ class Autoscaling(Spec):
     query: Text | None = None
     """PromQL for the whole deployment's queue. Without it: the sum of `vllm:num_requests_waiting`."""
     scale_down_after_seconds: Annotated[Positive, Field(le=3600)] = 900
-    """How long the queue must stay short before a replica goes."""
+    """How long the queue must stay short before a replica goes, and how long the last one idles."""
+    wake_timeout_seconds: Positive | None = None
+    """How long the edge holds a request for a deployment that sleeps. Without it: `startupTimeoutSeconds`."""
     trigger_authentication: ObjectName | None = None
     """A KEDA TriggerAuthentication with a bearer token for Prometheus."""

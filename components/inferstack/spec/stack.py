@@ -1,6 +1,8 @@
 """A whole stack file."""
 
 import os
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Annotated, get_args
 
 from pydantic import Field
@@ -21,6 +23,7 @@ AnyTarget = LwsTarget | KServeTarget | RunaiTarget | HostsTarget
 # They stay out of the models, so that no error message can hold one.
 SECRET_KEYS: dict[str, str | None] = {
     "hfToken": "HF_TOKEN",
+    "s3Credentials": None,
     "apiKey": None,
     "apiKeys": None,
     "tlsCertificate": None,
@@ -28,6 +31,11 @@ SECRET_KEYS: dict[str, str | None] = {
     "sshPrivateKey": "INFERSTACK_SSH_PRIVATE_KEY",
     "runaiClientSecret": "RUNAI_CLIENT_SECRET",
 }
+
+Secrets = Mapping[str, str | None]
+"""By those keys."""
+PLANNING_SECRETS = ("hfToken", "s3Credentials")
+NO_SECRETS: Secrets = MappingProxyType({})
 
 
 def ambient_secret(key: str) -> str | None:

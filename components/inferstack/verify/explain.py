@@ -7,6 +7,10 @@ _DECORATION = re.compile(r"\x1b\[[0-9;]*m|^(\(\w+[^)]*\)\s*)+|(ERROR|WARNING) [\
 _VERDICT = "inferstack: failed"
 _MOST_LINES = 8
 _LONGEST_LINE = 400
+NEWER_DRIVER = (
+    "Upgrade the driver (on GKE: make the pool with gpu-driver-version=latest), use a build for an older "
+    'CUDA, or in a container set VLLM_ENABLE_CUDA_COMPATIBILITY: "1" in env.'
+)
 
 KNOWN_FAILURES = (
     (
@@ -39,8 +43,18 @@ KNOWN_FAILURES = (
         "or HF_TOKEN to a token of that account.",
     ),
     (
-        r"driver on your system is too old|CUDA driver version is insufficient",
-        "The GPU driver is too old for this engine's CUDA. Upgrade it, or choose an older engineVersion.",
+        r"driver on your system is too old|CUDA driver version is insufficient|Error 80[34]:",
+        f"The GPU driver does not suit this engine's CUDA. {NEWER_DRIVER}",
+    ),
+    (
+        r"Failed to infer device type|No (CUDA|HIP) GPUs are available|/dev/kfd.*[Pp]ermission denied",
+        "The engine finds no GPU. For AMD's in a pod, put the id of the nodes' `render` group in "
+        "security.supplementalGroups. For NVIDIA's, check the driver; on GKE, an older image needs "
+        "LD_LIBRARY_PATH: /usr/local/nvidia/lib64 in env.",
+    ),
+    (
+        r"Failed to initialize any NET plugin|network IB not found",
+        "NCCL finds no RDMA device, and may not fall back to TCP. Check `rdma`, or set NCCL_NET in env.",
     ),
     (
         r"[Aa]ddress already in use",

@@ -1,5 +1,7 @@
 """A stack of one PP 2 deployment on the test cluster, and what the tests ask of it."""
 
+import secrets
+import time
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -8,6 +10,7 @@ from tests.testbed.cluster.hub import MODEL, REVISION, model_folder
 from tests.testbed.project import Project
 
 ARBITRARY_UID = 1000770000
+_HELLO = [{"role": "user", "content": "Hello"}]
 _LITTLE = {"cpus": 0.01, "memory": "64Mi"}
 _LITTLE_EDGE = {"spec": {"containers": [{"name": "haproxy", "resources": {"requests": {"cpu": "10m"}}}]}}
 
@@ -61,7 +64,23 @@ class LwsStack(Project):
         self._endpoint = None
         return super().destroy(*arguments, **options)
 
-    def post(self, body, **options):
+    def tell(self, item, reason, message):
+        """An event, as an autoscaler or a provisioner would post it."""
+        about = {key: item["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": f"told-{secrets.token_hex(4)}", "namespace": self.namespace},
+            "involvedObject": {**about, "kind": item["kind"]},
+            "lastTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        }
+        self.cluster.kubectl.apply([{**event, "reason": reason, "message": message}])
+
+    def move_inside(self):
+        """From now on, run it within `cluster.network()`, where Services and the node's ports answer."""
+        self.env["KUBECONFIG"] = str(self.cluster.layout.inner_kubeconfig)
+
+    def post(self, body, route="/v1/chat/completions", **options):
         """A chat completion through the edge's Service, as a pod in the cluster would ask for it."""
         if not self._endpoint:
             outputs = self.outputs()
@@ -70,14 +89,13 @@ class LwsStack(Project):
             address = self.get("service", "pool-edge")["spec"]["clusterIP"]
             self._endpoint = f"http://{address}:{url.port}", outputs["apiKey"]
         url, key = self._endpoint
-        request = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], **body}
+        request = {"model": "chat", **({} if "input" in body else {"messages": _HELLO}), **body}
         with self.cluster.network():
             return direct_session().post(
-                f"{url}/v1/chat/completions",
+                url + route,
                 json=request,
                 headers={"Authorization": f"Bearer {key}", "Connection": "close"},
-                timeout=120,
-                **options,
+                **{"timeout": 120, **options},
             )
 
     def ask(self, **body):

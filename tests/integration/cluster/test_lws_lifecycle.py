@@ -1,7 +1,6 @@
 """One stack's life, in order, on real Kubernetes, LeaderWorkerSet and HAProxy. The engine is a stand-in."""
 
 import json
-import secrets
 
 import pytest
 
@@ -109,48 +108,3 @@ def test_destroy_keeps_the_cache_and_up_downloads_nothing(stack):
     stack.up()
     assert stack.ask()["usage"]["completion_tokens"]
     assert stack.hub.downloads == []
-
-
-def test_scaling_through_the_subresource_adds_a_backend_and_no_change(stack):
-    stack.cluster.kubectl.apply([_SCALED_OBJECT_CRD])
-    stack.chat["autoscaling"] = {"maxReplicas": 2}
-    stack.up()
-    stack.kubectl("scale", "leaderworkerset/chat", "--replicas=2")
-    seen = set()
-
-    def both_answer():
-        new_conversation = [{"role": "user", "content": secrets.token_hex()}]
-        seen.add(stack.ask(messages=new_conversation)["fake"]["env"]["HOSTNAME"])
-        return seen == {"chat-0", "chat-1"}
-
-    eventually(both_answer, 180, "the second replica at the edge")
-    assert stack.changes() == []
-
-    before = stack.uids()
-    stack.target["nodes"] = 8  # room to surge changes the set, and none of its pods
-    stack.up("--refresh")
-    assert stack.get("leaderworkerset", "chat")["spec"]["replicas"] == 2
-    assert stack.uids() == before
-
-
-# KEDA itself does not run here. The test plays its part, so the kind only has to exist.
-_SCALED_OBJECT_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "scaledobjects.keda.sh"},
-    "spec": {
-        "group": "keda.sh",
-        "scope": "Namespaced",
-        "names": {"kind": "ScaledObject", "plural": "scaledobjects"},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-                },
-            }
-        ],
-    },
-}

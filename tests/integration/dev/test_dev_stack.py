@@ -7,6 +7,8 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
+import ollama
 import openai
 import pytest
 import requests
@@ -22,6 +24,7 @@ ROUTES = (
     "/v1/chat/completions",
     "/v1/completions",
     "/v1/responses",
+    "/v1/messages",
     "/api/chat",
     "/api/generate",
     "/api/inference",
@@ -65,6 +68,25 @@ def test_the_openai_client_lists_and_chats(clone):
     assert requests.get(f"{clone.served['endpointUrl']}/v1/models", timeout=10).status_code == 401
 
 
+def test_ollamas_and_anthropics_clients(clone):
+    url, key = clone.served["endpointUrl"], clone.served["apiKey"]
+    client = ollama.Client(url, headers={"Authorization": f"Bearer {key}"})
+    assert [it.model for it in client.list().models] == [it.model for it in client.ps().models] == ["smol"]
+    assert client.show("smol").template
+    asked = {"options": {"temperature": 0, "num_predict": 12, "num_ctx": 2048}, "keep_alive": "5m"}
+    text = client.chat("smol:latest", QUESTION, **asked).message.content
+    assert (
+        "Paris"
+        in text
+        == "".join(it.message.content for it in client.chat("smol", QUESTION, stream=True, **asked))
+    )
+    assert client.generate("smol", "One, two,", **asked).response
+    messages = anthropic.Anthropic(base_url=url, api_key=key).messages
+    with messages.stream(model="smol", messages=QUESTION, max_tokens=12) as stream:
+        assert "".join(stream.text_stream)
+    assert '"route":"/v1/messages"' in clone.inferstack("logs", "edge").stdout
+
+
 def asking(route, text):
     """With `text` in an early turn, where the route has turns."""
     turns = [{"role": "user", "content": text}, {"role": "assistant", "content": "Yes."}, *QUESTION]
@@ -72,6 +94,7 @@ def asking(route, text):
         "/v1/chat/completions": {"messages": turns, "max_tokens": 1},
         "/v1/completions": {"prompt": text, "max_tokens": 1},
         "/v1/responses": {"input": turns, "max_output_tokens": 1},
+        "/v1/messages": {"messages": turns, "max_tokens": 1},
         "/api/chat": {"messages": turns, "options": {"num_predict": 1}},
         "/api/generate": {"prompt": text, "options": {"num_predict": 1}},
         "/api/inference": {"prompt": text, "options": {"num_predict": 1}},

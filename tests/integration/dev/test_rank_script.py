@@ -10,6 +10,8 @@ import pytest
 import requests
 
 from inferstack.engines.launch import rank_script
+from inferstack.engines.scripts.rank import loading_flags
+from inferstack.tasks import PROBES
 from inferstack.verify.completion import direct_session
 from tests.testbed.local import fake_environment
 from tests.testbed.waiting import eventually, free_ports
@@ -21,7 +23,7 @@ class Group:
         self.folder, self.first_port, self.nodes = folder, free_ports(8), []
         self.engine = f"{fake_environment(folder)}/bin/vllm"
 
-    def start(self, rank, *flags, **settings):
+    def start(self, rank, *flags, env=None, **settings):
         """Its health port is the next one."""
         port = self.first_port + 3 + len(self.nodes)
         given = {
@@ -40,7 +42,8 @@ class Group:
             "HEALTH_PORT": port,
             **settings,
         }
-        env = {"PATH": os.path.dirname(sys.executable), "FAKE_TOKEN_SECONDS": "0.1"}
+        path = f"{self.folder}/bin:{os.path.dirname(sys.executable)}:/usr/bin:/bin"
+        env = {"PATH": path, "FAKE_TOKEN_SECONDS": "0.1", **(env or {})}
         env |= {f"INFERSTACK_{name}": str(value) for name, value in given.items()}
         argv = [self.engine, "serve", self.folder, "--served-model-name", "m", *flags]
         node = subprocess.Popen(
@@ -109,3 +112,74 @@ def test_a_node_that_is_alone_gives_up_at_its_deadline(group):
         "gave up after waiting 1 s for the leader"
         in group.start(1, STARTUP_SECONDS=1).communicate(timeout=60)[0]
     )
+
+
+def last_words(node):
+    assert node.wait(60) == 1
+    return node.stdout.read()
+
+
+def serves(node):
+    return eventually(lambda: node.answers("/ready") == 200)
+
+
+@pytest.mark.parametrize(
+    ("card", "fits"),
+    [
+        ("NVIDIA L4, 23034, 8.9", False),
+        ("NVIDIA A100, 81920, 8.0", False),
+        ("NVIDIA H200, 143771, 9.0", True),
+        ("NVIDIA GB10, [N/A], 12.1", True),
+    ],
+)
+def test_a_lesser_card_than_the_plans_loads_nothing(group, card, fits):
+    (group.folder / "bin/nvidia-smi").write_text(f"#!/bin/sh\necho '{card}'")
+    (group.folder / "bin/nvidia-smi").chmod(0o755)
+    node = group.start(0, NODES=1, CARD="79 9 H100-80GB")
+    if fits:
+        assert serves(node)
+    else:
+        said = last_words(node)
+        assert f"has {card.partition(',')[0]} with" in said and "started with" not in said
+
+
+def test_an_embedder_that_answers_with_nothing_is_not_ready(group):
+    probes = json.dumps([PROBES["embed"].to_json("m")])
+    said = last_words(group.start(0, "--runner=pooling", "--fake-empty", NODES=1, PROBES=probes))
+    assert 'm at /v1/embeddings: HTTP 200 {"data": []}' in said
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_a_start_goes_on_past_its_budget_only_while_it_reads(group, reads):
+    env = {"FAKE_START_SECONDS": "9", "FAKE_READS": "/dev/zero" * reads}
+    node = group.start(0, NODES=1, STARTUP_SECONDS=5, LONGEST_START_SECONDS=600, env=env)
+    assert serves(node) if reads else "gave up" in last_words(node)
+
+
+def test_what_was_compiled_comes_back_for_the_same_settings_alone(group):
+    kept = group.folder / "kept"
+    kept.mkdir()
+
+    def run(home, *flags):
+        node = group.start(
+            0, *flags, NODES=1, COMPILED=kept, env={"XDG_CACHE_HOME": str(group.folder / home)}
+        )
+        serves(node)
+        eventually(lambda: list(kept.glob("*.tar")))
+        node.terminate()
+        node.wait(60)
+        return (group.folder / home / "vllm/graph").exists()
+
+    (group.folder / "first/vllm").mkdir(parents=True)
+    (group.folder / "first/vllm/graph").touch()
+    assert [run("first"), run("second"), run("third", "--seed=1")] == [True, True, False]
+
+
+@pytest.mark.parametrize(("kind", "ahead"), [("cifs", True), ("fuse.gcsfuse", True), ("ext4", False)])
+def test_weights_on_a_network_are_read_ahead(tmp_path, monkeypatch, kind, ahead):
+    monkeypatch.setenv("INFERSTACK_NETWORK_LOAD", "prefetch")
+    (mounts := tmp_path / "mounts").write_text(
+        f"overlay / overlay rw\na /models {kind} ro\nb /model ceph ro\n"
+    )
+    assert ("prefetch" in loading_flags(["vllm", "serve", "/models/a"], mounts)) == ahead
+    assert loading_flags(["vllm", "serve", "/models/a", "--load-format=runai_streamer"], mounts) == []

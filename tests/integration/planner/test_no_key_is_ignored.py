@@ -69,6 +69,18 @@ SAMPLES = {
     **dict.fromkeys(("resources.memory", "resources.memoryLimit"), "200Gi"),
     "resources.sharedMemory": "7Gi",
     "autoscaling.maxReplicas": 4,
+    "autoscaling.minReplicas": (0, SCALED | WATCHED),
+    "autoscaling.wakeTimeoutSeconds": (9, SCALED | WATCHED | {"autoscaling.minReplicas": 0}),
+    "kubernetes.admissionTimeoutSeconds": (9, {"kubernetes.queue": "a"}),
+    "edge.kubernetes.gateway.timeouts": (False, GATEWAY),
+    "edge.kubernetes.private": (True, INGRESS),
+    "edge.kubernetes.readyTimeoutSeconds": (9, INGRESS),
+    **dict.fromkeys(
+        ("edge.kubernetes.serviceAnnotations", "target.security.serviceAccountAnnotations"),
+        OVERRIDE["metadata"]["annotations"],
+    ),
+    "target.security.supplementalGroups": [109],
+    "target.cache.mode": ("perPod", {"model": "Qwen/Qwen3-8B"}),
     "autoscaling.prometheusUrl": ("http://a:1", SCALED),
     **dict.fromkeys(("autoscaling.query", "autoscaling.triggerAuthentication"), ("other", SCALED)),
     **dict.fromkeys(
@@ -148,6 +160,7 @@ SAMPLES = {
 ELSEWHERE = {
     *("target", "edge.target", "target.kind"),  # they choose among targets
     *("modelConfig", "target.hostsFrom", "target.nodes", "target.gpuHourlyCost"),  # the planner's
+    "target.cache.s3Secret",  # it needs a store
     *("protect", "target.dataSource.retain"),  # resource options
 }
 # With these samples, that is: Ollama runs only on hosts, and KServe takes no RDMA device across nodes.

@@ -92,7 +92,7 @@ def test_anthropics_client(clone):
 def test_ollamas_client_is_told_that_no_model_here_has_its_api(clone):
     client = ollama.Client(clone.url, headers={"Authorization": f"Bearer {clone.key}"})
     assert client.list().models == []
-    with pytest.raises(ollama.ResponseError, match="/v1/chat/completions"):
+    with pytest.raises(ollama.ResponseError, match="under /v1"):
         client.chat("chat", QUESTION)
 
 

@@ -9,6 +9,7 @@ from tests.testbed.cluster.daemons import write
 from tests.testbed.cluster.programs import controller
 
 _LWS_PORT, _KSERVE_PORT = 9443, 9444
+_WEBHOOKS = "config/webhook/manifests.yaml"
 _KSERVE_NAMESPACE = "kserve"
 
 
@@ -20,7 +21,7 @@ def install_crds(kubectl):
 def lws(layout, kubectl):
     """Registers its webhooks; returns its command, environment and webhook port."""
     folder = controller("lws")
-    configurations = _webhooks(layout, folder, _LWS_PORT)
+    configurations = webhooks(layout, folder / _WEBHOOKS, _LWS_PORT)
     for configuration in configurations:  # as upstream's kustomization does
         kind = "mutating" if configuration["kind"].startswith("Mutating") else "validating"
         (patch,) = yaml.safe_load((folder / f"config/webhook/{kind}-patch.yaml").read_text())
@@ -44,7 +45,7 @@ def kserve(layout, kubectl):
     settings = yaml.safe_load((folder / "config/configmap/inferenceservice.yaml").read_text())
     settings["metadata"]["namespace"] = _KSERVE_NAMESPACE
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": _KSERVE_NAMESPACE}}
-    kubectl.apply([namespace, settings, *_webhooks(layout, folder, _KSERVE_PORT)])
+    kubectl.apply([namespace, settings, *webhooks(layout, folder / _WEBHOOKS, _KSERVE_PORT)])
     temporary = layout.run / "kserve"
     shutil.copytree(layout.certificates, temporary / "k8s-webhook-server" / "serving-certs")
     command = [
@@ -56,11 +57,9 @@ def kserve(layout, kubectl):
     return command, {"TMPDIR": str(temporary), "POD_NAMESPACE": _KSERVE_NAMESPACE}, _KSERVE_PORT
 
 
-def _webhooks(layout, folder, port):
+def webhooks(layout, file, port):
     authority = base64.b64encode((layout.certificates / "ca.crt").read_bytes()).decode()
-    configurations = list(
-        filter(None, yaml.safe_load_all((folder / "config/webhook/manifests.yaml").read_text()))
-    )
+    configurations = list(filter(None, yaml.safe_load_all(file.read_text())))
     for configuration in configurations:
         configuration["metadata"] = {"name": configuration["metadata"]["name"]}
         for webhook in configuration["webhooks"]:

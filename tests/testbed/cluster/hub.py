@@ -48,7 +48,7 @@ class Hub(ThreadingHTTPServer):
         for path in (folder or model_folder()).glob("*" if real_weights else "*.json"):
             if path.is_file():
                 self.files[path.name] = path.read_bytes()
-        self._digests = {}
+        self._digests, self._others = {}, {}
         address = NODE_ADDRESS if cluster else "127.0.0.1"
         with cluster.network() if cluster else contextlib.nullcontext():
             super().__init__((address, 0), _Handler, bind_and_activate=False)
@@ -61,7 +61,14 @@ class Hub(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def files_at(self, revision):
+    def add(self, model, folder):
+        """A repository with files of its own."""
+        files = (it for it in folder.rglob("*") if it.is_file() and "__pycache__" not in it.parts)
+        self._others[model] = {str(it.relative_to(folder)): it.read_bytes() for it in files}
+
+    def files_at(self, revision, model=None):
+        if model in self._others:
+            return self._others[model]
         varied = self.files["generation_config.json"] + b" " * (int(revision, 16) % 251)
         return {**self.files, "generation_config.json": varied}
 
@@ -84,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         revision = REVISION if asked["revision"] in (None, "main") else asked["revision"]
         if not re.fullmatch(r"[0-9a-f]{40}", revision):
             return self._refuse(404, "RevisionNotFound", f"Invalid rev id: {revision}")
-        files = hub.files_at(revision)
+        files = hub.files_at(revision, asked["model"])
         if asked.re is _FILE:
             return self._send_file(revision, asked["name"], files.get(asked["name"]))
         listed = [(name, len(content), hub.digest(content)) for name, content in files.items()]

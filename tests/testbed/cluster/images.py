@@ -12,6 +12,8 @@ import tempfile
 from functools import cached_property
 from pathlib import Path
 
+import boto3
+
 from inferstack import versions
 from inferstack.toolchain import uv
 from inferstack.toolchain.cache import build_once, cache_dir, locked, short_digest
@@ -46,6 +48,19 @@ class Images:
         """Python and huggingface_hub, with `fake_vllm.py` as `vllm`."""
         files = {"/usr/local/bin/vllm": _TESTBED / "fake_vllm.py"}
         return self._load(_name("fake-vllm", "0.0.1", *files.values()), {}, files, base=_debian)
+
+    @cached_property
+    def fake_vllm_with_boto3(self):
+        """As vLLM's own image has it."""
+        site = Path(boto3.__file__).parents[1]
+        modules = ("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six.py")
+        files = {f"/usr/local/lib/python3.11/dist-packages/{name}": site / name for name in modules}
+        engine = _TESTBED / "fake_vllm.py"
+        name = _name("fake-vllm-boto3", boto3.__version__, engine)
+        return self._load(name, {}, {**files, "/usr/local/bin/vllm": engine}, base=_debian)
+
+    def tag(self, name, other):
+        subprocess.run([*self._ctr, "tag", "--force", name, other], check=True, stdout=subprocess.DEVNULL)
 
     @cached_property
     def vllm(self):

@@ -67,3 +67,11 @@ def controller(name):
             shutil.copyfile(manifest, copy)
 
     return build_once(f"{name}-controller-{version}", build)
+
+
+def module_folder(module):
+    """The source of a Go module at a version, for its manifests."""
+    found = subprocess.run(
+        [go(), "mod", "download", "-json", module], cwd="/", check=True, capture_output=True
+    )
+    return Path(json.loads(found.stdout)["Dir"])

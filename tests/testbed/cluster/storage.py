@@ -39,7 +39,7 @@ def provision_forever(layout):
         try:
             for claim in session.get(f"{api}/persistentvolumeclaims", timeout=60).json().get("items", []):
                 if _awaits_us(claim):  # a repeat is answered with 409, which is fine
-                    session.post(f"{api}/persistentvolumes", json=_volume(layout, claim), timeout=60)
+                    session.post(f"{api}/persistentvolumes", json=volume_for(layout, claim), timeout=60)
         except requests.RequestException as error:
             print(f"provisioner: {error}", flush=True)
         time.sleep(1)
@@ -50,7 +50,7 @@ def _awaits_us(claim):
     return asked == _PROVISIONER and not claim["spec"].get("volumeName")
 
 
-def _volume(layout, claim):
+def volume_for(layout, claim):
     metadata, spec = claim["metadata"], claim["spec"]
     name = f"pvc-{metadata['uid']}"
     folder = layout.volumes / name

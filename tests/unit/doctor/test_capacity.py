@@ -11,7 +11,7 @@ PRODUCT, CUDA = "nvidia.com/gpu.product", "nvidia.com/cuda.runtime-version.major
 
 def node(name, *, gpus=8, cpu="96", labels=None, ready="True", **spec):
     status = {
-        "allocatable": {"cpu": cpu, "memory": "1Ti", "nvidia.com/gpu": str(gpus)},
+        "allocatable": {"cpu": cpu, "memory": "1Ti", "ephemeral-storage": "1Ti", "nvidia.com/gpu": str(gpus)},
         "conditions": [{"type": "Ready", "status": ready}],
     }
     labels = {PRODUCT: "NVIDIA-H100-80GB-HBM3", **(labels or {})}

@@ -81,7 +81,7 @@ def test_a_download_is_tried_again_only_where_that_may_help(tmp_path, monkeypatc
     python.chmod(0o755)
     monkeypatch.setattr(install, "_PAUSES_SECONDS", (0, 0))
     with pytest.raises(Failure, match="why"):
-        install.fetch_weights(described(planned())["10.0.0.1"], tmp_path / "vllm", None, ())
+        install.fetch_weights(described(planned())["10.0.0.1"], tmp_path / "vllm", {}, ())
     assert len((tmp_path / "runs").read_text()) == attempts
 
 

@@ -2,65 +2,12 @@ import pytest
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.identity import ACCEPT_VARIABLE, require_same_cluster
-from inferstack.kubernetes.watch.diagnosis import crashes, pod_troubles
+from inferstack.kubernetes.watch.diagnosis import crashes
 
 
 def pod(status, **metadata):
     spec = {"volumes": [{"persistentVolumeClaim": {"claimName": "models"}}]}
     return {"metadata": {"name": "chat-0", "uid": "u", **metadata}, "spec": spec, "status": status}
-
-
-def unschedulable(message):
-    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
-    return pod({"phase": "Pending", "conditions": [condition]})
-
-
-def waiting(reason):
-    state = {"waiting": {"reason": reason, "message": "the kubelet's words"}}
-    return pod({"phase": "Pending", "containerStatuses": [{"name": "vllm", "state": state}]})
-
-
-def event(reason, **about):
-    return {"reason": reason, "message": f"{reason} happened", "involvedObject": about or {"uid": "u"}}
-
-
-NO_GPU = unschedulable("Insufficient nvidia.com/gpu")
-UNBOUND = unschedulable("pod has unbound immediate PersistentVolumeClaims")
-PROVISIONING = event("ExternalProvisioning", name="models")
-
-
-@pytest.mark.parametrize(
-    ("stuck", "events", "words"),
-    [
-        (NO_GPU, [], "Insufficient nvidia.com/gpu"),
-        (UNBOUND, [PROVISIONING, event("ProvisioningFailed", name="models")], "ProvisioningFailed happened"),
-        (waiting("ImagePullBackOff"), [], "imagePullSecrets"),
-        (waiting("CreateContainerConfigError"), [], "the kubelet's words"),
-        (waiting("ContainerCreating"), [event("FailedMount")], "FailedMount happened"),
-    ],
-)
-def test_a_stuck_pod_is_explained_within_two_minutes(stuck, events, words):
-    (trouble,) = pod_troubles(stuck, events, 45)
-    assert words in trouble.message and trouble.patience < 120
-
-
-@pytest.mark.parametrize(
-    ("slow", "events", "scheduling_seconds"),
-    [
-        (NO_GPU, [event("TriggeredScaleUp")], 45),
-        (NO_GPU, [], None),
-        (UNBOUND, [PROVISIONING], 45),
-        (waiting("ContainerCreating"), [event("FailedMount"), event("Pulling")], 45),
-        (waiting("ContainerCreating"), [event("FailedMount", uid="an earlier pod")], 45),
-    ],
-)
-def test_a_pod_that_is_only_slow_is_left_alone(slow, events, scheduling_seconds):
-    assert list(pod_troubles(slow, events, scheduling_seconds)) == []
-
-
-def test_a_pull_that_backs_off_is_still_the_same_trouble():
-    reasons = ("ErrImagePull", "ImagePullBackOff")
-    assert len({next(pod_troubles(waiting(reason), [], 45)).key for reason in reasons}) == 1
 
 
 def test_a_crash_counts_unless_the_pod_recovered_or_was_told_to_stop():

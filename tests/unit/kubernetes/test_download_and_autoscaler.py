@@ -1,7 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from inferstack.errors import Failure
-from inferstack.kubernetes.lws.watch import require_working_autoscaler
+from inferstack.kubernetes.lws.autoscaler import autoscaler_fault
 from tests.unit.kubernetes.stacks import container, one, rendered
 
 
@@ -12,11 +13,20 @@ def test_the_download_takes_overrides():
     assert (resources["limits"], resources["requests"]["memory"]) == ({"memory": "4Gi"}, "1Gi")
 
 
-def test_an_autoscaler_that_says_it_is_broken_fails_up():
-    def reporting(status):
-        return {"status": {"conditions": [{"type": "Ready", "status": status, "message": "no such trigger"}]}}
-
-    for working in ({}, reporting("Unknown"), reporting("True")):
-        require_working_autoscaler(working)
-    with pytest.raises(Failure, match="no such trigger"):
-        require_working_autoscaler(reporting("False"))
+@pytest.mark.parametrize(
+    ("ready", "active", "fault"),
+    [
+        ("True", "True", None),
+        ("False", "True", "no such trigger"),
+        (None, "True", "no status"),
+        ("True", "False", "no figure"),
+    ],
+)
+def test_an_autoscaler_works_only_once_it_has_had_a_figure(ready, active, fault):
+    conditions = {
+        "ScaledObject": [{"type": "Ready", "status": ready, "message": "no such trigger"}] * bool(ready),
+        "HorizontalPodAutoscaler": [{"type": "ScalingActive", "status": active}],
+    }
+    api = SimpleNamespace(get=lambda _, kind, name: {"status": {"conditions": conditions[kind]}})
+    found = autoscaler_fault(api, "chat")
+    assert fault in found if fault else found is None

@@ -101,8 +101,8 @@ def test_packing_agrees_with_placing_pods_one_by_one():
 @pytest.mark.parametrize(
     ("target", "settings", "version", "image", "launcher"),
     [
-        (H100, {}, "0.35.0", "vllm/vllm-openai:v0.35.0", "native"),
-        (H100, {"engineVersion": "v0.11.0"}, "0.11.0", "vllm/vllm-openai:v0.11.0", "ray"),
+        (H100, {}, "0.35.0", "docker.io/vllm/vllm-openai:v0.35.0", "native"),
+        (H100, {"engineVersion": "v0.11.0"}, "0.11.0", "docker.io/vllm/vllm-openai:v0.11.0", "ray"),
         (
             H100,
             {"image": "example.org/vllm:v0.11.1-cu129"},
@@ -111,7 +111,7 @@ def test_packing_agrees_with_placing_pods_one_by_one():
             "native",
         ),
         (H100, {"image": "example.org/vendor:3.2.1"}, "0.35.0", "example.org/vendor:3.2.1", "native"),
-        (pool("MI300X", 4), {}, "0.35.0", "vllm/vllm-openai-rocm:v0.35.0", "native"),
+        (pool("MI300X", 4), {}, "0.35.0", "docker.io/vllm/vllm-openai-rocm:v0.35.0", "native"),
     ],
 )
 def test_version_image_and_launcher(target, settings, version, image, launcher):

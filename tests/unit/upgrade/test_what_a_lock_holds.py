@@ -119,7 +119,7 @@ def test_an_edit_that_bears_on_no_memory_keeps_the_layout(locked, monkeypatch):
     [
         {"tensorParallelSize": 2},
         {"pipelineParallelSize": 1, "launcher": "native"},
-        {"engineVersion": "0.35.0", "image": "vllm/vllm-openai:v0.35.0"},
+        {"engineVersion": "0.35.0", "image": "docker.io/vllm/vllm-openai:v0.35.0"},
         {"model": LLAMA_70B.lower()},
     ],
     ids=str,
@@ -134,7 +134,7 @@ def test_writing_out_what_was_chosen_keeps_it_from_a_planner_that_would_choose_o
 
 
 def test_another_card_keeps_the_defaults_where_no_pod_is_placed_by_its_label(locked):
-    stack = locked(H100 | {"nodeSelector": {"pool": "a"}})
+    stack = locked(H100 | {"nodeSelector": {"node.kubernetes.io/instance-type": "a"}})
     assert not has_new_defaults(stack.planned({"gpu": "H200"}))
     assert main(["lock", str(stack.file)]) == 0
     labels = stack.planned({"gpu": "H200", "nodeSelector": {}}).defaults.node_labels

@@ -1,8 +1,8 @@
-"""Fetch one revision of a Hub model into a cache that many machines may share.
+"""Fetch one revision of a Hub model, or of an s3://bucket/path, into a cache that many machines may share.
 
     download.py MODEL_ID REVISION CACHE_ROOT [--holder NAME] [--also GLOB] [--beside ROLE=ID@REVISION]
 
-Needs Python 3.9, and huggingface_hub unless the revision is there already. HF_TOKEN and HF_ENDPOINT
+Needs Python 3.9, and huggingface_hub or boto3 unless the revision is there already. HF_* and AWS_*
 have their usual meanings. Each holder keeps this revision and one more: the folder that INFERSTACK_SERVED
 names, or else its latest. A folder that this script filled and that nobody keeps is removed. The last line
 of a failure says why; the exit status is then PERMANENT, or TRANSIENT where trying again may help.
@@ -14,6 +14,7 @@ import argparse
 import contextlib
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import re
@@ -29,6 +30,9 @@ from urllib.parse import quote
 
 TRANSIENT, PERMANENT = 1, 3
 SERVED = "INFERSTACK_SERVED"
+S3 = "s3://"
+_MOST_OBJECTS = 20_000
+_RELOCK = "To take the new ones, run `inferstack lock --update`."
 _RECORD = ".inferstack-download.json"
 _INDEX = "model.safetensors.index.json"
 _BOOKS = ".inferstack"
@@ -48,6 +52,9 @@ class DownloadError(Exception):
 
 
 def relative_folder(model: str, revision: str) -> str:
+    if model.startswith(S3):
+        readable = re.sub(r"[^\w.-]+", "--", model, flags=re.ASCII)[:120]
+        model = f"{readable}-{hashlib.sha256(model.encode()).hexdigest()[:8]}"
     return "/".join(quote(part, safe="") for part in (model.replace("/", "--"), revision))
 
 
@@ -187,34 +194,128 @@ def link_same_commit(folder: Path, commit: str, names: list[str]) -> None:
                     os.link(path.parent / name, folder / name)
 
 
-def _indexed(model: str, commit: str, names: Iterable[str]) -> list[str]:
-    """The index is read only where it can matter."""
-    import huggingface_hub as hub
+class HubSource:
+    def __init__(self, model: str, revision: str) -> None:
+        import huggingface_hub
 
-    names = list(names)
-    if _INDEX not in names or not any("/" in name and name.endswith(".safetensors") for name in names):
+        self.hub, self.model = huggingface_hub, model
+        info = self.hub.HfApi().model_info(model, revision=revision, files_metadata=True, timeout=60)
+        self.commit = info.sha or revision
+        self.sizes = {file.rfilename: file.size for file in info.siblings or []}
+
+    def try_out(self, name: str) -> None:
+        self.hub.get_hf_file_metadata(self.hub.hf_hub_url(self.model, name, revision=self.commit), timeout=60)
+
+    def fetch(self, name: str, folder: Path) -> None:
+        self.hub.hf_hub_download(self.model, name, revision=self.commit, local_dir=folder)
+
+
+class StoreSource:
+    """A folder of an S3 store. Its commit is a digest of the names, sizes and ETags of what a model loads."""
+
+    def __init__(self, location: str, client: Any = None) -> None:
+        import boto3
+
+        self.client = client or boto3.client("s3")
+        self.bucket, _, path = location[len(S3) :].partition("/")
+        self.prefix = f"{path}/" if path else ""
+        self.objects = self._list()
+        self.sizes: dict[str, int | None] = {name: size for name, (size, _) in self.objects.items()}
+        loaded = [
+            name
+            for name in self.objects
+            if name.endswith((".safetensors", ".bin", ".pt")) or not _UNUSED.search(name)
+        ]
+        listing = sorted(
+            [name, *self.objects[name]]
+            for name in loaded
+            if "/" not in name or name.endswith(".safetensors") or _USED_SUBFOLDER.match(name)
+        )
+        self.commit = hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:40]
+
+    def _list(self) -> dict[str, tuple[int, str]]:
+        found: dict[str, tuple[int, str]] = {}
+        for page in self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.bucket, Prefix=self.prefix
+        ):
+            for each in page.get("Contents", ()):
+                name = each["Key"][len(self.prefix) :]
+                if not {"", ".", ".."} & set(
+                    name.split("/")
+                ):  # a key is any text, and must stay in its folder
+                    found[name] = each["Size"], each["ETag"]
+            if len(found) > _MOST_OBJECTS:
+                raise DownloadError(f"it holds over {_MOST_OBJECTS} objects. Name the model's own folder.")
+        if not found:
+            raise DownloadError("it holds no objects. Check the path.")
+        return found
+
+    def try_out(self, name: str) -> None:
+        self.client.head_object(Bucket=self.bucket, Key=self.prefix + name, IfMatch=self.objects[name][1])
+
+    def fetch(self, name: str, folder: Path) -> None:
+        part = folder / ".cache" / f"{quote(name, safe='')}.incomplete"
+        for each in (part, folder / name):
+            each.parent.mkdir(parents=True, exist_ok=True)
+        with part.open("wb") as file:
+            self.client.download_fileobj(self.bucket, self.prefix + name, file)
+        self.try_out(name)  # it may have been overwritten meanwhile
+        part.replace(folder / name)
+
+
+def store_fault(error: BaseException) -> str | None:
+    """What boto3 raised, if asking again cannot help."""
+    response = getattr(error, "response", None)
+    status = (
+        response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+    )
+    how = "Set inferstack:s3Credentials, or give it an identity that may list and read there."
+    if type(error).__name__ in ("NoCredentialsError", "PartialCredentialsError"):
+        return f"there are no credentials for the store. {how}"
+    faults = {
+        400: "the store refused the request (HTTP 400). Check the credentials, and AWS_DEFAULT_REGION.",
+        403: f"the store refused the credentials (HTTP 403). {how}",
+        404: "the store has no such bucket or object (HTTP 404). Check the path, and AWS_ENDPOINT_URL.",
+        412: f"an object changed during the download. {_RELOCK}",
+    }
+    return faults.get(status or 0)
+
+
+def _open(model: str, revision: str, folder: Path) -> HubSource | StoreSource:
+    # A branch may have moved since an interrupted run, and two commits must not be mixed.
+    begun = _read(folder / _RECORD).get("commit")
+    if not model.startswith(S3):
+        return HubSource(model, begun or revision)
+    source = StoreSource(model)
+    if revision not in ("main", source.commit):
+        raise DownloadError(f"its objects are no longer those that were planned. {_RELOCK}")
+    if begun not in (None, source.commit):
+        shutil.rmtree(folder)
+    return source
+
+
+def _indexed(source: HubSource | StoreSource) -> list[str]:
+    """The index is read only where it can matter."""
+    if _INDEX not in source.sizes or not any(
+        "/" in it and it.endswith(".safetensors") for it in source.sizes
+    ):
         return []
     with tempfile.TemporaryDirectory() as folder:
-        index = _read(Path(hub.hf_hub_download(model, _INDEX, revision=commit, local_dir=folder)))
-    return list(index.get("weight_map", {}).values())
+        source.fetch(_INDEX, Path(folder))
+        return list(_read(Path(folder, _INDEX)).get("weight_map", {}).values())
 
 
 def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) -> None:
-    import huggingface_hub as hub
-
     name = relative_folder(model, revision)
     folder = root / name
-    # A branch may have moved since an interrupted run, and two commits must not be mixed.
-    earlier = _read(folder / _RECORD)
-    revision = earlier.get("commit", revision)
-    info = hub.HfApi().model_info(model, revision=revision, files_metadata=True, timeout=60)
-    commit = info.sha or revision
+    source, earlier = _open(model, revision, folder), _read(folder / _RECORD)
+    commit = source.commit
     # A mirror may list no sizes. Those of an earlier download then show which files are damaged.
     known = earlier.get("sizes", {})
-    listed = {file.rfilename: file.size or known.get(file.rfilename) for file in info.siblings or []}
-    sizes = {file: listed[file] for file in files_to_load(listed, also, _indexed(model, commit, listed))}
+    listed = {file: size or known.get(file) for file, size in source.sizes.items()}
+    sizes = {file: listed[file] for file in files_to_load(listed, also, _indexed(source))}
     # Anyone may list a gated model. Nothing is removed until a file is known to be within reach.
-    hub.get_hf_file_metadata(hub.hf_hub_url(model, next(iter(sizes)), revision=commit), timeout=60)
+    source.try_out(next(iter(sizes)))
     _hold(root, holder, name, complete=False)
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -233,7 +334,7 @@ def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) 
 
     def fetch_file(file: str) -> None:
         (folder / file).unlink(missing_ok=True)
-        hub.hf_hub_download(model, file, revision=commit, local_dir=folder)
+        source.fetch(file, folder)
         print(f"Fetched {file}")
 
     print(f"Fetching {len(missing)} of {len(sizes)} files of {model} at {commit}.")
@@ -247,7 +348,7 @@ def _fetch(model: str, revision: str, root: Path, holder: str, also: list[str]) 
 
 
 def download(model: str, revision: str, root: Path, holder: str, also: list[str]) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model) or not revision.strip("."):
+    if not re.fullmatch(rf"\w[\w.-]*(/\w[\w.-]*)?|{S3}.+", model) or not revision.strip("."):
         raise DownloadError("that is not a Hub id with a revision.")
     name = relative_folder(model, revision)
     if is_complete(root / name, also):
@@ -262,12 +363,24 @@ def download(model: str, revision: str, root: Path, holder: str, also: list[str]
     return root / name
 
 
+def _how_to_open(root: Path) -> str:
+    folder = next(each for each in (root.absolute(), *root.absolute().parents) if os.path.exists(each))
+    found, group = folder.stat(), os.getgid()
+    return (
+        f"UID {os.getuid()} cannot write to {root}: {folder} belongs to {found.st_uid}:{found.st_gid}, "
+        f"with mode {found.st_mode & 0o7777:o}. As root, from any pod or machine that mounts it, run once: "
+        f"chgrp {group} {folder} && chmod g+rwxs {folder}"
+    )
+
+
 def _explained(error: BaseException, root: Path) -> DownloadError:
     cause: BaseException | None = error
     while cause is not None:
         status = getattr(getattr(cause, "response", None), "status_code", None)
         if isinstance(cause, DownloadError):
             return cause
+        if fault := store_fault(cause):
+            return DownloadError(fault)
         if status in (401, 403):
             token = "the token" if os.environ.get("HF_TOKEN") else "a request with no token"
             return DownloadError(
@@ -280,14 +393,12 @@ def _explained(error: BaseException, root: Path) -> DownloadError:
         if code in (errno.ENOSPC, errno.EDQUOT):
             return DownloadError(f"{root} is full. Enlarge it.")
         if code in (errno.EACCES, errno.EROFS) and getattr(cause, "filename", None):
-            return DownloadError(f"UID {os.getuid()} cannot write to {root}. Make it writable by its group.")
+            return DownloadError(_how_to_open(root))
         if isinstance(cause, ModuleNotFoundError):
-            return DownloadError(f"this Python has no {cause.name}.")
+            return DownloadError(f"this Python has no {cause.name}. Use an image that has it.")
         cause = cause.__cause__ or cause.__context__
     said = " ".join(str(error).split())[:300].replace(os.environ.get("HF_TOKEN") or "\0", "***")
-    return DownloadError(
-        f"{type(error).__name__}: {said}. Is the Hub, or HF_ENDPOINT, within reach?", TRANSIENT
-    )
+    return DownloadError(f"{type(error).__name__}: {said}. Is the Hub or the store within reach?", TRANSIENT)
 
 
 def main() -> int:
@@ -298,6 +409,7 @@ def main() -> int:
     parser.add_argument("--holder", help="who keeps the revision; without it, the model")
     parser.add_argument("--also", action="append", default=[], help="further files to fetch")
     parser.add_argument("--beside", action="append", default=[], help="another model that the holder needs")
+    parser.add_argument("--make", action="append", default=[], help="a folder in the cache to create")
     given = parser.parse_args()
     os.umask(0o002)  # the next download may run under another UID of the same group
     os.environ.update(HF_HUB_OFFLINE="0", HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -307,9 +419,11 @@ def main() -> int:
     try:
         folder = download(model, revision, given.root, holder, given.also)
         for role, named in others.items():
-            model, _, revision = named.partition("@")
+            model, _, revision = named.rpartition("@")
             download(model, revision, given.root, f"{role}:{holder}", [])
         _release_roles(given.root, holder, list(others))
+        for name in given.make:
+            (given.root / name).mkdir(parents=True, exist_ok=True)
     except Exception as error:
         explained = _explained(error, given.root)
         print(f"inferstack: failed to download {model} at {revision}: {explained}", file=sys.stderr)

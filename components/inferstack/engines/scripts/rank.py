@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import http.client
 import http.server
+import importlib.metadata
 import ipaddress
 import json
 import os
@@ -25,12 +27,23 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 TICK_SECONDS = 0.25
 SILENT_PEER_SECONDS = 60
 EDGE_NOTICE_SECONDS = 3
 RAY_OBJECT_STORE_BYTES = 512 * 2**20  # vLLM hardly uses it, and it shares /dev/shm with NCCL
+CARD_TOLERANCE = 0.9  # ECC alone can take 6%
+READING_SAMPLE_SECONDS, READING_BYTES = 30, 32 * 2**20
+AFTER_READING_SECONDS = 900
+NETWORK_FILE_SYSTEMS = "cifs|smb3|ceph|fuse|gpfs|wekafs|beegfs"
+COMPILE_CACHES = {
+    "VLLM_CACHE_ROOT": "vllm",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "TRITON_CACHE_DIR": "triton",
+    "CUDA_CACHE_PATH": "cuda",
+}
 SIOCGIFADDR = 0x8915
 OWNER_HEADER = "X-Inferstack-Owner"
 """On a check: whose rank is meant. Another stack's rank, on a port that ours has lost, then fails it."""
@@ -86,6 +99,111 @@ def interface_of(address: str) -> str | None:
                 if fcntl.ioctl(probe, SIOCGIFADDR, struct.pack("256s", name.encode()))[20:24] == ip.packed:
                     return name
     return None
+
+
+def cards() -> list[tuple[str, float, float]]:
+    """The name, GiB and compute capability of each GPU that will say. AMD's files show the whole machine."""
+    query = ["nvidia-smi", "--query-gpu=name,memory.total,compute_cap", "--format=csv,noheader,nounits"]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.run(query, capture_output=True, text=True, timeout=60).stdout
+        rows = re.findall(r"^(.+), (\d+), ([\d.]+)$", said, re.MULTILINE)
+        return [(name, int(mib) / 2**10, float(capability)) for name, mib, capability in rows]
+    sizes = [
+        int(path.read_text()) for path in Path("/sys/class/drm").glob("card*/device/mem_info_vram_total")
+    ]
+    return [("an AMD card", max(sizes) / 2**30, 0)] if sizes else []
+
+
+def check_card() -> None:
+    gib, capability, planned = setting("CARD").split(" ", 2)
+    for name, has_gib, has_capability in cards():
+        if has_gib < CARD_TOLERANCE * float(gib) or has_capability < float(capability):
+            raise Lost(
+                f"this node has {name} with {has_gib:.0f} GiB, and the plan is for {planned} with {gib} GiB. "
+                "Correct the target's gpu, or choose the right nodes with its nodeSelector"
+            )
+
+
+def bytes_read(session: int) -> int:
+    """By the engine's processes. Weights that are mapped into memory show as page faults."""
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, ValueError):
+            fields = (process / "stat").read_text().rpartition(")")[2].split()
+            if int(fields[3]) == session:
+                counts = re.findall(
+                    r"^(?:rchar|read_bytes): (\d+)", (process / "io").read_text(), re.MULTILINE
+                )
+                total += 4096 * int(fields[9]) + sum(map(int, counts))
+    return total
+
+
+def loading_flags(command: list[str], mounts: str = "/proc/mounts") -> list[str]:
+    """Mapped weights are read in small pieces, which is slow over a network. vLLM itself knows only NFS."""
+    chosen = any(re.match("--(load.format|safetensors.load)", word) for word in command)
+    if chosen or not setting("NETWORK_LOAD", ""):
+        return []
+    rows = (line.split() for line in Path(mounts).read_text().splitlines())
+    above = {
+        point: kind for _, point, kind, *_ in rows if f"{command[2]}/".startswith(point.rstrip("/") + "/")
+    }
+    size = sum(file.stat().st_size for file in Path(command[2]).glob("*.safetensors"))
+    # What is read ahead must stay in memory until it is used.
+    fits = size < 0.75 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    remote = re.match(NETWORK_FILE_SYSTEMS, above[max(above, key=len)])
+    return ["--safetensors-load-strategy", setting("NETWORK_LOAD")] if remote and fits else []
+
+
+class Compiled:
+    """Keeps what vLLM compiled for this node's part of the model, as one archive that is never edited."""
+
+    def __init__(self, command: list[str], rank: int) -> None:
+        self.folder = Path(setting("COMPILED"))
+        self.cache = Path(os.environ["XDG_CACHE_HOME"])
+        for name, part in COMPILE_CACHES.items():
+            os.environ.setdefault(name, str(self.cache / part))
+        packages = sorted(f"{it.metadata['Name']} {it.version}" for it in importlib.metadata.distributions())
+        settings = sorted(
+            it for it in os.environ.items() if re.match(r"(VLLM_(?!HOST_IP)|TORCH|TRITON)", it[0])
+        )
+        config = Path(command[2], "config.json")
+        made_from = [
+            command,
+            settings,
+            packages,
+            cards(),
+            config.exists() and config.read_text(errors="replace"),
+        ]
+        self.rank, self.key = rank, hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:24]
+        self.archive = self.folder / f"{rank}-{self.key}.tar"
+        self.restored = False
+
+    def restore(self) -> None:
+        if self.archive.exists():
+            self.cache.mkdir(parents=True, exist_ok=True)
+            self.restored = True
+            if subprocess.run(["tar", "-xf", self.archive, "-C", self.cache]).returncode:
+                raise Lost("what an earlier pod compiled is damaged, and is dropped")
+            say("using what an earlier pod compiled")
+
+    def keep(self) -> None:
+        parts = [part for part in COMPILE_CACHES.values() if (self.cache / part).is_dir()]
+        if self.restored or not parts:
+            return
+        draft = self.folder / f"{self.rank}-{socket.gethostname()}.new"
+        with contextlib.suppress(OSError):  # a full volume only makes the next start slower
+            if subprocess.run(["tar", "-cf", draft, "-C", self.cache, *parts]).returncode > 1:
+                draft.unlink()
+            draft.replace(self.archive)
+            # The one before stays, for going back.
+            for old in sorted(self.folder.glob(f"{self.rank}-*"), key=os.path.getmtime)[:-2]:
+                old.unlink()
+
+    def drop(self) -> None:
+        """After a start that failed, as it may be the cause."""
+        if self.restored:
+            with contextlib.suppress(OSError):
+                self.archive.unlink()
 
 
 class Peer:
@@ -225,14 +343,21 @@ class Node:
         self.nodes = int(setting("NODES", "1"))
         self.leads = setting("RANK", "0") == "0"
         self.ray = setting("LAUNCHER") == "ray"
-        self.deadline = time.monotonic() + float(setting("STARTUP_SECONDS"))
+        self.budget = float(setting("STARTUP_SECONDS"))
+        self.longest = float(setting("LONGEST_START_SECONDS", "0"))
+        self.deadline = time.monotonic() + (self.longest or self.budget)
+        self.sampled, self.read = time.monotonic(), 0
         self.answering = self.ready = self.stopping = False
         self.fault: Lost | None = None
         self.peers: list[Peer] = []
+        self.compiled: Compiled | None = None
         self.engine: subprocess.Popen[bytes] | None = None
         self.started: list[subprocess.Popen[bytes]] = []
 
     def run(self) -> None:
+        if setting("CARD", ""):
+            check_card()
+        self.command += loading_flags(self.command)
         self.serve_health()
         os.environ["VLLM_HOST_IP"] = self.address
         interface = interface_of(self.address)
@@ -249,6 +374,9 @@ class Node:
             raise Lost(f"another program answers on port {setting('API_PORT')}")
         workers = self.gather() if self.nodes > 1 else {}
         self.peers = list(workers.values())
+        if self.longest:  # a worker's node and image may have taken any time
+            self.deadline = time.monotonic() + self.budget
+        self.restore_compiled(0)
         if self.ray:
             self.start_ray("--head", "--port", setting("RENDEZVOUS_PORT"), "--include-dashboard=false")
             # Ray's workers have it from `ray start`. Some vLLM versions would copy ours to every node.
@@ -275,6 +403,7 @@ class Node:
         say("ready")
         for worker in self.peers:
             worker.send(serving=True)
+        self.keep_compiled()
         self.wait(lambda: self.stopping)
         drained = self.in_background(lambda: self.drain(api))
         until = time.monotonic() + float(setting("DRAIN_SECONDS"))
@@ -317,6 +446,7 @@ class Node:
         leader = self.join()
         rank, address = leader.said["rank"], leader.said["leader"]
         say(f"joined as rank {rank}")
+        self.restore_compiled(rank)
         if self.ray:
             self.start_ray("--address", with_port(address, setting("RENDEZVOUS_PORT")))
         else:
@@ -324,6 +454,9 @@ class Node:
             self.engine = self.start([*self.command, *self.native_flags(rank, address), "--headless"])
         leader.send(started=True)
         self.ready = True
+        self.wait(lambda: self.stopping or "serving" in leader.said)
+        if not self.stopping:
+            self.keep_compiled()
         self.wait(lambda: self.stopping)
         leader.send(stop=True)
         until = time.monotonic() + float(setting("DRAIN_SECONDS")) + EDGE_NOTICE_SECONDS
@@ -342,6 +475,17 @@ class Node:
                 self.wait(lambda: "rank" in self.peers[0].said, "the leader")
                 return self.peers[0]
             self.peers.pop().connection.close()
+
+    def restore_compiled(self, rank: int) -> None:
+        if setting("COMPILED", ""):
+            self.compiled = Compiled(self.command, rank)
+            restoring = self.in_background(self.compiled.restore)  # the peers must go on hearing from us
+            self.wait(lambda: not restoring.is_alive(), "what an earlier pod compiled")
+
+    def keep_compiled(self) -> None:
+        if self.compiled:
+            self.in_background(self.compiled.keep)
+            self.compiled = None
 
     def native_flags(self, rank: int, leader: str) -> list[str]:
         if self.ray or self.nodes == 1:
@@ -415,6 +559,8 @@ class Node:
         time.sleep(TICK_SECONDS)
         if starting and self.stopping:
             raise Stopped
+        if self.longest and not self.answering:
+            self.allow_for_reading()
         if starting and time.monotonic() > self.deadline:
             raise Lost(f"gave up after waiting {setting('STARTUP_SECONDS')} s for {starting}")
         if self.engine and self.engine.poll() is not None:
@@ -424,6 +570,19 @@ class Node:
             self.stopping |= "stop" in peer.said
         if self.fault:
             raise self.fault
+
+    def allow_for_reading(self) -> None:
+        """Replicas share a volume's speed, so a start goes on for as long as some node reads."""
+        now, reading = time.monotonic(), sum(peer.said.pop("reading", 0) for peer in self.peers)
+        loading = not any("serving" in peer.said for peer in self.peers)
+        if self.engine and loading and now - self.sampled > min(READING_SAMPLE_SECONDS, self.budget / 4):
+            before, self.read, self.sampled = self.read, bytes_read(self.engine.pid), now
+            if self.read - before > READING_BYTES:
+                reading = True
+                for peer in () if self.leads else self.peers:
+                    peer.send(reading=True)
+        if reading:
+            self.deadline = max(self.deadline, now + min(self.budget, AFTER_READING_SECONDS))
 
     def serve_health(self) -> None:
         node = self
@@ -475,6 +634,8 @@ def main() -> int:
         pass
     except (Lost, OSError) as error:
         if not node.stopping:
+            if node.compiled:
+                node.compiled.drop()
             say(f"failed: {error}")
             return 1
     finally:

@@ -23,6 +23,7 @@ ENGINE_SCRIPTS = Path(__file__).parents[2] / "engines" / "scripts"
 
 SUPERVISOR = "supervisor==4.3.0"
 HUB_CLIENT = "huggingface-hub==0.36.2"  # the last that runs on Python 3.9
+S3_CLIENT = "boto3==1.40.0"
 _PAUSES_SECONDS = (2, 10, 30)
 
 
@@ -30,12 +31,16 @@ def python_with(module: str, requirement: str, index_url: str | None) -> str:
     """This Python if it has the module, else an environment of ours that does."""
     if importlib.util.find_spec(module):
         return sys.executable
+    return _environment_with([requirement], index_url)
 
+
+def _environment_with(requirements: list[str], index_url: str | None) -> str:
     def build(folder: Path) -> None:
         uv.create_environment(folder / "env", sys.executable)
-        uv.install(folder / "env", [requirement], index_url=index_url)
+        uv.install(folder / "env", requirements, index_url=index_url)
 
-    name = f"{requirement.replace('==', '-')}-{short_digest(sys.executable, str(sys.version_info[:2]))}"
+    packages = "-".join(requirements).replace("==", "-")
+    name = f"{packages}-{short_digest(sys.executable, str(sys.version_info[:2]))}"
     return str(build_once(name, build) / "env" / "bin" / "python")
 
 
@@ -78,7 +83,7 @@ def fetched_folders(model: dict[str, Any]) -> list[Path]:
 
 
 def fetch_weights(
-    description: dict[str, Any], program: Path, hub_token: str | None, in_use: Iterable[str]
+    description: dict[str, Any], program: Path, secrets: dict[str, Any], in_use: Iterable[str]
 ) -> None:
     """`in_use` are paths that serving ranks need. After failed updates they are not the newest."""
     model = description["model"]
@@ -89,7 +94,14 @@ def fetch_weights(
         run([python, "-c", "import importlib.util as u; assert u.find_spec('huggingface_hub')"])
     except Failure:
         python = python_with("huggingface_hub", HUB_CLIENT, description["indexUrl"])
-    env = {"HF_TOKEN": hub_token, "HF_ENDPOINT": model["hubEndpoint"], "HF_HUB_DISABLE_TELEMETRY": "1"}
+    env = {
+        "HF_TOKEN": secrets.get("hubToken"),
+        "HF_ENDPOINT": model["hubEndpoint"],
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    if "s3" in model:
+        python = _environment_with([HUB_CLIENT, S3_CLIENT], description["indexUrl"])
+        env |= {**model["s3"], **(secrets.get("s3") or {})}
     cache = model_cache(model)
     served = sorted(str(Path(path).relative_to(cache)) for path in in_use if cache in Path(path).parents)
     env["INFERSTACK_SERVED"] = served[0] if served else None

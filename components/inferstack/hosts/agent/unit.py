@@ -141,7 +141,7 @@ class Unit:
         if not program.exists():
             raise Failure(f"{program} does not exist. Check the target's python.environment.")
         in_use = [path for each in self._present() if each.ready for path in each.active["needs"]]
-        install.fetch_weights(description, program, request.get("hubToken"), in_use)
+        install.fetch_weights(description, program, request, in_use)
         return program, ensure_store(program, model) if "ollama" in model else install.weights_path(model)
 
 

@@ -17,6 +17,7 @@ _OBSERVE = (
     ("watch", "", "pods"),
     ("get", "", "pods/log"),
     ("get", "", "pods/portforward"),
+    ("create", "", "pods/portforward"),  # from Kubernetes 1.35
     ("list", "", "events"),
     ("list", "", "configmaps"),
 )
@@ -27,6 +28,13 @@ def api_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
         served = api.serves(needed.api_version, needed.kind)
         found = f"the cluster {'serves' if served else 'lacks'} {needed.api_version}"
         yield Check(needed.kind, served, found, "" if served else needed.fix)
+        if served and needed.name and not api.get(needed.api_version, needed.kind, needed.name):
+            yield Check(
+                f"{needed.kind} {needed.name}",
+                False,
+                f"it is not in namespace {api.namespace}",
+                "Create it, or correct its name.",
+            )
 
 
 def permission_checks(api: ClusterApi, objects: Sequence[Manifest]) -> Iterator[Check]:
@@ -59,6 +67,7 @@ def secret_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
     keyed = [ref for plan in footprint.deployments for ref in plan.spec.kubernetes.env_from_secrets.values()]
     keyed += [target.hf_token_secret] if target.hf_token_secret else []
     wanted = [(ref.name, ref.key) for ref in keyed] + [(name, "") for name in target.image_pull_secrets]
+    wanted += [(target.cache.s3_secret, "AWS_ACCESS_KEY_ID")] if target.cache.s3_secret else []
     for name, key in dict.fromkeys(wanted):
         subject, secret = f"Secret {name}", api.get("v1", "Secret", name)
         if not secret:

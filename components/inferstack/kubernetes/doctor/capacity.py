@@ -9,15 +9,25 @@ from kubernetes.utils import parse_quantity
 
 from inferstack.engines.vllm import stock_cuda_major_version
 from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import if_allowed
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.manifests.pods import engine_pod
 from inferstack.operations import Check
+from inferstack.plan.node_labels import CARD_LABELS
 from inferstack.plan.values import DeploymentPlan
-from inferstack.spec.gpus import GPU_PRODUCT
+from inferstack.spec.scalars import version_key
+from inferstack.verify.explain import NEWER_DRIVER
 
 # GPU Feature Discovery's labels, new and old, for the newest CUDA that a node's driver runs.
 _CUDA_LABELS = ("nvidia.com/cuda.runtime-version.major", "nvidia.com/cuda.runtime.major")
+_GKE_DRIVER, _GKE_CHOICE = (
+    "cloud.google.com/cuda.driver-version.major",
+    "cloud.google.com/gke-gpu-driver-version",
+)
+_FIRST_DRIVER = {12: 525, 13: 580}
+_LAST_GKE_WITH_R535 = (1, 33)
+_OPENSHIFT_AUTOSCALER = ("autoscaling.openshift.io/v1", "ClusterAutoscaler")
 
 Amounts = dict[str, Decimal]
 
@@ -29,10 +39,32 @@ def capacity_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
     )
     # What this target runs now is replaced, not added to.
     others = [pod for pod in running["items"] if not _is_ours(pod, footprint)]
-    yield from judge(nodes, others, footprint)
+    yield from judge(nodes, others, footprint, _autoscaler(api))
 
 
-def judge(nodes: Sequence[Manifest], others: Sequence[Manifest], footprint: Footprint) -> Iterator[Check]:
+def _autoscaler(api: ClusterApi) -> str | None:
+    if api.serves("karpenter.sh/v1", "NodePool"):
+        return "Karpenter"
+    status = "/api/v1/namespaces/kube-system/configmaps"
+    found = if_allowed(
+        api.request, "GET", status, None, {"fieldSelector": "metadata.name=cluster-autoscaler-status"}
+    )
+    on_openshift = (
+        if_allowed(api.list, *_OPENSHIFT_AUTOSCALER) if api.serves(*_OPENSHIFT_AUTOSCALER) else None
+    )
+    return "the cluster autoscaler" if (found and found["items"]) or on_openshift else None
+
+
+def leader_pod(footprint: Footprint, plan: DeploymentPlan) -> Manifest:
+    weights = footprint.weights(plan)
+    return engine_pod(
+        footprint.scope, plan, role="leader", identity=footprint.identity, weights=weights, place=[]
+    )
+
+
+def judge(
+    nodes: Sequence[Manifest], others: Sequence[Manifest], footprint: Footprint, autoscaler: str | None = None
+) -> Iterator[Check]:
     free = {_name(node): _amounts(node["status"].get("allocatable", {})) for node in nodes}
     for pod in others:
         if pod["spec"].get("nodeName") in free:
@@ -40,12 +72,12 @@ def judge(nodes: Sequence[Manifest], others: Sequence[Manifest], footprint: Foot
     # The largest pods first, since small ones fit the gaps.
     for plan in sorted(footprint.deployments, key=lambda each: -each.topology.gpus_per_node):
         if plan.topology.replicas:
-            weights = footprint.weights(plan)
-            pod = engine_pod(
-                footprint.scope, plan, role="leader", identity=footprint.identity, weights=weights, place=[]
-            )["spec"]
+            pod = leader_pod(footprint, plan)["spec"]
             pool = [node for node in nodes if _exclusion(node, pod) is None]
-            yield _room(plan, pod, nodes, [free[_name(node)] for node in pool])
+            room = _room(plan, pod, nodes, [free[_name(node)] for node in pool])
+            if autoscaler and not room.ok:
+                room = Check(room.subject, True, f"not checked, as {autoscaler} may add nodes: {room.found}")
+            yield room
             yield from _drivers(plan, pool)
 
 
@@ -82,23 +114,31 @@ def _drivers(plan: DeploymentPlan, pool: Sequence[Manifest]) -> Iterator[Check]:
         return
     tagged = re.search(r"\bcu(?:da)?-?(1\d)", plan.image.rpartition(":")[2])
     needed = int(tagged[1]) if tagged else stock_cuda_major_version(plan.engine_version)
-    stated = {
-        _name(node): int(value)
-        for node in pool
-        for label in _CUDA_LABELS
-        if (value := node["metadata"].get("labels", {}).get(label, "")).isdigit()
-    }
+    stated = {_name(node): cuda for node in pool if (cuda := _newest_cuda(node))}
     subject, old = f"drivers for {plan.name}", sorted(name for name, cuda in stated.items() if cuda < needed)
-    if old:
+    if old and plan.spec.env.get("VLLM_ENABLE_CUDA_COMPATIBILITY") != "1":
         behind = f"the driver of {', '.join(old)} stops at {stated[old[0]]}"
         found = f"the image is built for CUDA {needed}, and {behind}"
-        yield Check(subject, False, found, "Upgrade the driver, or choose an image built for an older CUDA.")
+        yield Check(subject, False, found, NEWER_DRIVER)
     elif stated:
         yield Check(subject, True, f"{len(stated)} node(s) run CUDA {needed}")
     else:
         yield Check(
             subject, True, f"not checked: no node's labels state its driver. It must run CUDA {needed}"
         )
+
+
+def _newest_cuda(node: Manifest) -> int | None:
+    labels, annotations = (node["metadata"].get(part, {}) for part in ("labels", "annotations"))
+    if stated := [int(labels[key]) for key in _CUDA_LABELS if labels.get(key, "").isdigit()]:
+        return stated[0]
+    if annotations.get(_GKE_DRIVER, "").isdigit():
+        return max(
+            (cuda for cuda, first in _FIRST_DRIVER.items() if first <= int(annotations[_GKE_DRIVER])),
+            default=11,
+        )
+    version = version_key(node["status"].get("nodeInfo", {}).get("kubeletVersion", "9"))
+    return 12 if labels.get(_GKE_CHOICE) == "default" and version[:2] <= _LAST_GKE_WITH_R535 else None
 
 
 def _exclusion(node: Manifest, pod: Manifest) -> str | None:
@@ -115,7 +155,8 @@ def _exclusion(node: Manifest, pod: Manifest) -> str | None:
     )
     terms = (required or {}).get("nodeSelectorTerms", [])
     if terms and not any(all(_holds(rule, labels) for rule in t.get("matchExpressions", [])) for t in terms):
-        return f"outside its node affinity (GPU: {labels.get(GPU_PRODUCT, 'not stated')})"
+        card = next((labels[key] for key in CARD_LABELS if key in labels), "not stated")
+        return f"outside its node affinity (GPU: {card})"
     for taint in node["spec"].get("taints", []):
         tolerated = any(_tolerates(toleration, taint) for toleration in pod.get("tolerations", []))
         if taint["effect"] != "PreferNoSchedule" and not tolerated:

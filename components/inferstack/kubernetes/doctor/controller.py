@@ -46,7 +46,7 @@ def controller_checks(api: ClusterApi, controller: Controller) -> Iterator[Check
         yield Check(subject, False, f"the cluster has no {sample['kind']} CRD", controller.install)
         return
     try:
-        live = controller.was_defaulted(_dry_run(api, sample))
+        live = controller.was_defaulted(dry_run(api, sample))
     except ApiError as error:
         if "failed calling webhook" in str(error):
             yield Check(
@@ -64,7 +64,7 @@ def controller_checks(api: ClusterApi, controller: Controller) -> Iterator[Check
         yield Check(f"{controller.title} version", not fix, version, fix or "")
 
 
-def _dry_run(api: ClusterApi, sample: Manifest) -> Manifest:
+def dry_run(api: ClusterApi, sample: Manifest) -> Manifest:
     path, query = api.path(sample["apiVersion"], sample["kind"]), {"dryRun": "All"}
     try:
         return api.request("POST", path, sample, query)

@@ -8,6 +8,7 @@ from inferstack.kubernetes.api_error import ApiError
 from inferstack.kubernetes.doctor.access import api_checks, permission_checks, secret_checks
 from inferstack.kubernetes.doctor.capacity import capacity_checks
 from inferstack.kubernetes.doctor.controller import Controller, cluster_check, controller_checks
+from inferstack.kubernetes.doctor.pods import admission_checks, wait_checks
 from inferstack.kubernetes.doctor.storage import storage_checks
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import Manifest
@@ -39,11 +40,13 @@ def examine(
         return
     if footprint.deployments:
         yield from _as_far_as_allowed(f"{controller.title} controller", controller_checks(api, controller))
-    yield from api_checks(api, footprint)
+    yield from _as_far_as_allowed("APIs", api_checks(api, footprint))
     yield from permission_checks(api, objects)
     yield from _as_far_as_allowed("storage", storage_checks(api, footprint))
     yield from _as_far_as_allowed("Secrets", secret_checks(api, footprint))
     yield from _as_far_as_allowed("nodes", capacity_checks(api, footprint))
+    yield from _as_far_as_allowed("pods", admission_checks(api, footprint, objects))
+    yield from _as_far_as_allowed("waiting pods", wait_checks(api, footprint))
 
 
 def _as_far_as_allowed(subject: str, checks: Iterable[Check]) -> Iterator[Check]:

@@ -3,33 +3,24 @@
 from collections.abc import Iterator
 
 from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import if_allowed
 from inferstack.kubernetes.manifests.cache import spans_nodes
 from inferstack.kubernetes.manifests.footprint import Footprint
+from inferstack.kubernetes.storage_classes import chosen_class, class_fault, other_storage, shares
 from inferstack.operations import Check
-
-_DEFAULT = "storageclass.kubernetes.io/is-default-class"
-# Block devices and local folders, which cannot give a ReadWriteMany file system.
-_ONE_NODE_PROVISIONERS = {
-    "cinder.csi.openstack.org",
-    "disk.csi.azure.com",
-    "ebs.csi.aws.com",
-    "kubernetes.io/aws-ebs",
-    "kubernetes.io/gce-pd",
-    "openshift-storage.rbd.csi.ceph.com",
-    "rancher.io/local-path",
-    "rbd.csi.ceph.com",
-    "topolvm.io",
-}
 
 
 def storage_checks(api: ClusterApi, footprint: Footprint) -> Iterator[Check]:
-    if footprint.downloads:
-        if footprint.target.cache.existing_claim or api.get(
-            "v1", "PersistentVolumeClaim", footprint.claim_name
-        ):
+    target = footprint.target
+    if footprint.downloads and target.cache.mode == "perPod":
+        yield from _storage_class(api, footprint, "ReadWriteOnce") if target.storage_class else ()
+    elif footprint.downloads:
+        own = api.get("v1", "PersistentVolumeClaim", footprint.claim_name)
+        # `up` replaces a claim of ours that never bound.
+        if target.cache.existing_claim or (own and own["status"]["phase"] != "Pending"):
             yield _claim(api, footprint.claim_name, shared=spans_nodes(footprint.downloads))
         else:
-            yield _storage_class(api, footprint)
+            yield from _storage_class(api, footprint, target.cache.access_mode)
     for plan in footprint.deployments:
         if plan.model.kind == "pvc":
             yield _claim(api, str(footprint.weights(plan).claim), shared=spans_nodes([plan]))
@@ -55,18 +46,28 @@ def _binds_late(api: ClusterApi, name: str | None) -> bool:
     return bool(found and found.get("volumeBindingMode") == "WaitForFirstConsumer")
 
 
-def _storage_class(api: ClusterApi, footprint: Footprint) -> Check:
-    classes = {each["metadata"]["name"]: each for each in api.list("storage.k8s.io/v1", "StorageClass")}
-    defaults = [
-        n for n, each in classes.items() if each["metadata"].get("annotations", {}).get(_DEFAULT) == "true"
-    ]
-    name = footprint.target.storage_class or next(iter(defaults), None)
-    mode = footprint.target.cache.access_mode
-    known = ", ".join(classes) or "none"
-    fix = f"Set targets.{footprint.name}.storageClass to one that gives {mode}. The cluster has: {known}."
-    if name not in classes:
-        return Check("storage class", False, f"{name} does not exist" if name else "there is no default", fix)
-    provisioner = classes[name]["provisioner"]
-    if mode == "ReadWriteMany" and provisioner in _ONE_NODE_PROVISIONERS:
-        return Check("storage class", False, f"{name} is {provisioner}, which serves one node at a time", fix)
-    return Check("storage class", True, f"{name} ({provisioner})")
+def _storage_class(api: ClusterApi, footprint: Footprint, mode: str) -> Iterator[Check]:
+    classes, wanted = api.list("storage.k8s.io/v1", "StorageClass"), footprint.target.storage_class
+    chosen = chosen_class(classes, wanted)
+    if fault := class_fault(classes, wanted, mode):
+        yield Check("storage class", False, fault, other_storage(classes))
+    elif chosen:
+        found = f"{chosen['metadata']['name']} ({chosen['provisioner']})"
+        unknown = mode == "ReadWriteMany" and shares(chosen) is None
+        yield Check("storage class", True, f"not checked: {found} may not offer {mode}" if unknown else found)
+        driver = if_allowed(
+            api.get, "storage.k8s.io/v1", "CSIDriver", chosen["provisioner"].replace("/", "-")
+        )
+        # An EFS access point gives its folder to whoever mounts it.
+        own_folder = chosen.get("parameters", {}).get("provisioningMode") == "efs-ap"
+        if (
+            mode == "ReadWriteMany"
+            and driver
+            and driver["spec"].get("fsGroupPolicy") != "File"
+            and not own_folder
+        ):
+            policy = driver["spec"].get("fsGroupPolicy")
+            doubt = (
+                f"not checked: with fsGroupPolicy {policy}, the volume itself must let the pods' user write"
+            )
+            yield Check("storage rights", True, doubt)

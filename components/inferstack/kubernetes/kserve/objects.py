@@ -11,7 +11,7 @@ from inferstack.kubernetes.kserve.pods import head_pod, worker_pod
 from inferstack.kubernetes.kserve.releases import Release
 from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import REVISION, Leaf, Manifest, present
-from inferstack.kubernetes.manifests.pods import MODELS, workload_labels
+from inferstack.kubernetes.manifests.pods import MODELS, Weights, workload_labels
 from inferstack.spec.kserve import KServeTarget
 
 MODEL_MOUNT = "/mnt/models"
@@ -75,7 +75,8 @@ class _Replicas:
             folder = MODEL_MOUNT + (on_claim if whole else "")
             uri = inputs.concat("pvc://", inputs.weights.claim, "/" if whole else on_claim)
 
-        in_runtime, in_service, resources = _split(head_pod(scope, plan, inputs.identity, folder, host))
+        weights = Weights(None, folder, own=inputs.weights.own)
+        in_runtime, in_service, resources = _split(head_pod(scope, plan, inputs.identity, weights, host))
         runtime = {"supportedModelFormats": [{"name": _FORMAT, "autoSelect": False}], **in_runtime}
         predictor = {
             **in_service,
@@ -90,7 +91,9 @@ class _Replicas:
             ),
         }
         if plan.topology.nodes > 1:
-            in_runtime, in_service, resources = _split(worker_pod(scope, plan, inputs.identity, folder, host))
+            in_runtime, in_service, resources = _split(
+                worker_pod(scope, plan, inputs.identity, weights, host)
+            )
             sizes = {
                 "tensorParallelSize": plan.topology.tensor_parallel_size,
                 "pipelineParallelSize": plan.topology.pipeline_parallel_size,

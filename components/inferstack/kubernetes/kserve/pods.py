@@ -26,12 +26,14 @@ _SCRAPING = {
 }
 
 
-def head_pod(scope: Scope, plan: DeploymentPlan, identity: PodIdentity, folder: str, host: Leaf) -> Manifest:
+def head_pod(
+    scope: Scope, plan: DeploymentPlan, identity: PodIdentity, weights: Weights, host: Leaf
+) -> Manifest:
     """Its workers find it as `host` under the deployment's own Service.
 
     KServe's HEAD_SVC is not used: 0.15 keeps only the three newest of those in the whole cluster.
     """
-    pod = _pod(scope, plan, identity, folder, "leader", environment({launch.RANK: "0"}))
+    pod = _pod(scope, plan, identity, weights, "leader", environment({launch.RANK: "0"}))
     pod["metadata"]["annotations"] = _SCRAPING | pod["metadata"]["annotations"]
     pod["spec"]["containers"][0] = _untemplated(pod["spec"]["containers"][0])
     if plan.topology.nodes > 1:
@@ -40,14 +42,14 @@ def head_pod(scope: Scope, plan: DeploymentPlan, identity: PodIdentity, folder: 
 
 
 def worker_pod(
-    scope: Scope, plan: DeploymentPlan, identity: PodIdentity, folder: str, host: Leaf
+    scope: Scope, plan: DeploymentPlan, identity: PodIdentity, weights: Weights, host: Leaf
 ) -> Manifest:
     place = [
         {"name": launch.RANK, "value": "auto"},
         {"name": _HEAD_HOST, "value": host},
         {"name": launch.LEADER, "value": f"$({_HEAD_HOST}).{object_name(plan.identity, 'leaders')}"},
     ]
-    pod = _pod(scope, plan, identity, folder, "worker", place)
+    pod = _pod(scope, plan, identity, weights, "worker", place)
     # Workers roll apart from their head. Ready on joining, they would end the old group during the load.
     if check := pod["spec"]["containers"][0].get("readinessProbe", {}).get("httpGet"):
         check["path"] = launch.SERVING_PATH
@@ -58,14 +60,12 @@ def _pod(
     scope: Scope,
     plan: DeploymentPlan,
     identity: PodIdentity,
-    folder: str,
+    weights: Weights,
     role: str,
     place: Sequence[Manifest],
 ) -> Manifest:
     variables = [*place, *ray_token_variables(plan), *environment(openshift_ai.ray_tls_environment(plan))]
-    pod = engine_pod(
-        scope, plan, role=role, identity=identity, weights=Weights(None, folder), place=variables
-    )
+    pod = engine_pod(scope, plan, role=role, identity=identity, weights=weights, place=variables)
     # Renamed after the user's overrides, so that those name it as they do on any other kind.
     name = HEAD_CONTAINER if role == "leader" else WORKER_CONTAINER
     engine = pod["spec"]["containers"][0]

@@ -103,6 +103,9 @@ def _multi_node_problems(plan: DeploymentPlan, release: Release) -> Iterator[Pro
             f"{plan.model.location} is a folder, but {spans}, and then KServe needs the model on a claim."
         )
         yield Problem(f"{plan.path}.model", message, "Write it as pvc://claim/path, or as a Hub id.")
+    if plan.fetched and target.cache.mode == "perPod":
+        message = f"is perPod, but {spans}, and then KServe needs the model on a claim."
+        yield Problem(f"{path}.cache.mode", message, one_node)
     containers = plan.spec.kubernetes.pod_overrides.get("spec", {}).get("containers")
     if isinstance(containers, list) and any(
         isinstance(entry, dict) and "image" in entry and entry.get("name") != ENGINE_CONTAINER

@@ -1,13 +1,13 @@
 """A deployment's LeaderWorkerSet, and the objects around it."""
 
 from inferstack.engines import launch
-from inferstack.kubernetes.manifests.apis import LEADER_WORKER_SET, SCALED_OBJECT
+from inferstack.kubernetes.lws.scaling import scaled_objects
+from inferstack.kubernetes.manifests.apis import LEADER_WORKER_SET
 from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import (
     REVISION,
     Leaf,
     Manifest,
-    engine_selector,
     object_name,
     present,
 )
@@ -17,6 +17,7 @@ from inferstack.kubernetes.manifests.variables import field_variable
 from inferstack.plan.values import DeploymentPlan
 
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
+QUEUE = "kueue.x-k8s.io/queue-name"
 WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 
 
@@ -27,7 +28,7 @@ def surge(plan: DeploymentPlan) -> int:
 def group_objects(inputs: EngineInputs) -> EngineObjects:
     workload, revision = _leader_worker_set(inputs)
     return EngineObjects(
-        revision, inputs.surroundings(), [workload], inputs.records(), autoscalers=_autoscalers(inputs)
+        revision, inputs.surroundings(), [workload], inputs.records(), autoscalers=scaled_objects(inputs)
     )
 
 
@@ -63,7 +64,7 @@ def _leader_worker_set(inputs: EngineInputs) -> tuple[Manifest, Leaf]:
         LEADER_WORKER_SET.api_version,
         LEADER_WORKER_SET.kind,
         object_name(plan.identity),
-        labels=workload_labels(plan) | present(**{"kueue.x-k8s.io/queue-name": options.queue}),
+        labels=workload_labels(plan) | present(**{QUEUE: options.queue}),
         annotations=present(**{"leaderworkerset.sigs.k8s.io/exclusive-topology": options.topology_key}),
         spec=spec,
     )
@@ -73,57 +74,3 @@ def _leader_worker_set(inputs: EngineInputs) -> tuple[Manifest, Leaf]:
 def _stamped(pod: Manifest, revision: Leaf) -> Manifest:
     annotations = {**pod["metadata"].get("annotations", {}), REVISION: revision}
     return {**pod, "metadata": {**pod["metadata"], "annotations": annotations}}
-
-
-def _autoscalers(inputs: EngineInputs) -> list[Manifest]:
-    scope, plan = inputs.scope, inputs.plan
-    scaling, name = plan.spec.autoscaling, object_name(plan.identity)
-    if scaling is None:
-        return []
-    trigger: Manifest = {
-        "type": "prometheus",
-        "metricType": "AverageValue",
-        "metadata": {
-            "serverAddress": scaling.prometheus_url,
-            "query": scaling.query or _waiting_query(inputs),
-            "threshold": f"{scaling.waiting_requests_per_replica:g}",
-            **({"authModes": "bearer"} if scaling.trigger_authentication else {}),
-        },
-    }
-    if scaling.trigger_authentication:
-        trigger["authenticationRef"] = {"name": scaling.trigger_authentication}
-    # The queue stays long while a new replica loads, which is no reason to ask for yet another.
-    one_at_a_time = [
-        {"type": "Pods", "value": 1, "periodSeconds": min(1800, plan.startup_timeout_seconds // 3 + 1)}
-    ]
-    behavior = {
-        "scaleUp": {"stabilizationWindowSeconds": 30, "policies": one_at_a_time},
-        "scaleDown": {
-            "stabilizationWindowSeconds": scaling.scale_down_after_seconds,
-            "policies": one_at_a_time,
-        },
-    }
-    spec = {
-        "scaleTargetRef": {
-            "apiVersion": LEADER_WORKER_SET.api_version,
-            "kind": LEADER_WORKER_SET.kind,
-            "name": name,
-        },
-        # With no pod there would be no queue to measure.
-        "minReplicaCount": max(1, plan.topology.replicas),
-        "maxReplicaCount": scaling.max_replicas,
-        "advanced": {"horizontalPodAutoscalerConfig": {"behavior": behavior}},
-        "triggers": [trigger],
-    }
-    paused = {} if plan.topology.replicas else {"autoscaling.keda.sh/paused-replicas": "0"}
-    labels = engine_selector(plan.identity)
-    return [
-        scope.object(
-            SCALED_OBJECT.api_version, SCALED_OBJECT.kind, name, labels=labels, annotations=paused, spec=spec
-        )
-    ]
-
-
-def _waiting_query(inputs: EngineInputs) -> Leaf:
-    leaders = f'",pod=~"{object_name(inputs.plan.identity)}-[0-9]+"'
-    return inputs.concat('sum(vllm:num_requests_waiting{namespace="', inputs.scope.namespace, leaders, "})")

@@ -1,6 +1,7 @@
 """`doctor`, `status`, `logs` and `restart` on an `lws` target."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from inferstack.kubernetes.doctor.controller import SAMPLE_CONTAINER, SAMPLE_NAME, Controller
 from inferstack.kubernetes.lws.objects import GROUP_INDEX, WORKER_INDEX, group_objects
@@ -9,7 +10,7 @@ from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.names import Manifest, object_name
 from inferstack.kubernetes.operations import KubernetesOperations
 from inferstack.kubernetes.watch.engine import leaders
-from inferstack.operations import Operations, Workspace
+from inferstack.operations import Operations, ReplicaStatus, Workspace
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.scalars import version_key
 
@@ -45,6 +46,15 @@ class _LwsOperations(KubernetesOperations):
             ),
             if_rejected="Ask the cluster's administrator what it requires of a LeaderWorkerSet.",
             version_fix=_version_fix,
+        )
+
+    def status(self, plan: DeploymentPlan) -> list[ReplicaStatus]:
+        rows = super().status(plan)
+        live = plan.sleeps and self.api.get(
+            LEADER_WORKER_SET.api_version, LEADER_WORKER_SET.kind, object_name(plan.identity)
+        )
+        return (
+            [replace(row, state="Asleep") for row in rows] if live and not live["spec"]["replicas"] else rows
         )
 
     def worker(self, pods: Sequence[Manifest], rank: int) -> Manifest | None:

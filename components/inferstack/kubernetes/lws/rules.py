@@ -9,8 +9,10 @@ from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import object_name
 from inferstack.kubernetes.rules import override_problems, shared_findings, unreachable_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
+from inferstack.spec.kubernetes import KubernetesTarget
 
 _LONGEST_NAME = 50
+_KUEUE_READY_SECONDS = 1800
 
 
 def check(plan: StackPlan, target: str) -> Findings:
@@ -20,6 +22,15 @@ def check(plan: StackPlan, target: str) -> Findings:
     for deployment in footprint.deployments:
         problems += group_problems(deployment)
         warnings += [(deployment.name, warning) for warning in _warnings(deployment, footprint)]
+    sleepers, edge = [it for it in footprint.deployments if it.sleeps], plan.spec.targets[plan.edge_target]
+    if (
+        isinstance(edge, KubernetesTarget)
+        and edge.security.network_policy
+        and not Footprint(plan, plan.edge_target, "").scrapers
+    ):
+        fix = f"Set targets.{plan.edge_target}.monitoring, or its security.metricsNamespaces."
+        message = "is 0, and no Prometheus may read the edge, whose requests wake it."
+        problems += (Problem(f"{it.path}.autoscaling.minReplicas", message, fix) for it in sleepers)
     return Findings(tuple(problems), tuple(warnings), shared.notes)
 
 
@@ -37,6 +48,17 @@ def group_problems(plan: DeploymentPlan) -> Iterator[Problem]:
             f"kubernetes.io/hostname would put all {plan.topology.nodes} pods of a replica on one node.",
             "Name the label of a rack or a block, or remove it.",
         )
+    options = plan.spec.kubernetes
+    if "admission_timeout_seconds" in options.model_fields_set and not options.queue:
+        yield Problem(f"{plan.path}.kubernetes.admissionTimeoutSeconds", "needs a queue.", "Remove it.")
+    scaling = plan.spec.autoscaling
+    if scaling and scaling.min_replicas and plan.topology.replicas not in (0, scaling.min_replicas):
+        message = (
+            f"is {scaling.min_replicas}, and replicas, which is the minimum too, is {plan.topology.replicas}."
+        )
+        yield Problem(f"{plan.path}.autoscaling.minReplicas", message, "Keep one of the two.")
+    if scaling and scaling.wake_timeout_seconds and scaling.min_replicas != 0:
+        yield Problem(f"{plan.path}.autoscaling.wakeTimeoutSeconds", "needs minReplicas: 0.", "Remove it.")
     if plan.max_replicas < plan.topology.replicas:
         yield Problem(
             f"{plan.path}.autoscaling.maxReplicas",
@@ -62,6 +84,11 @@ def _name_clashes(footprint: Footprint) -> Iterator[Problem]:
 
 
 def _warnings(plan: DeploymentPlan, footprint: Footprint) -> Iterator[str]:
+    if plan.spec.kubernetes.queue and plan.startup_timeout_seconds > _KUEUE_READY_SECONDS:
+        yield (
+            f"A start may take {plan.startup_timeout_seconds} s, and from 0.19 Kueue evicts a group that "
+            f"is not ready within {_KUEUE_READY_SECONDS} s. Check its waitForPodsReady.timeout."
+        )
     scaling = plan.spec.autoscaling
     if scaling and plan.spec.max_connections and not scaling.query:
         yield "With maxConnections, requests wait at the edge, unseen by autoscaling. Set its query."

@@ -1,6 +1,6 @@
 """The APIs beyond Kubernetes' own that a stack needs, and what to do where one is missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferstack import versions
 from inferstack.kubernetes.manifests.edge import ROUTE_APIS
@@ -17,6 +17,8 @@ class RequiredApi:
     api_version: str
     kind: str
     fix: str
+    name: str = ""
+    """An object of that kind that must be in the namespace."""
 
 
 LEADER_WORKER_SET = RequiredApi(
@@ -25,12 +27,17 @@ LEADER_WORKER_SET = RequiredApi(
     "Install its controller: helm install lws oci://registry.k8s.io/lws/charts/lws "
     f"--version {versions.LEADER_WORKER_SET} --namespace lws-system --create-namespace",
 )
+LOCAL_QUEUE = RequiredApi(
+    "kueue.x-k8s.io/v1beta1", "LocalQueue", "Install Kueue, or remove kubernetes.queue."
+)
 SCALED_OBJECT = RequiredApi("keda.sh/v1alpha1", "ScaledObject", "Install KEDA, or remove autoscaling.")
 
 
 def required_apis(footprint: Footprint) -> list[RequiredApi]:
     """Those that the target's options call for. The kind adds its workload's."""
     needed = [SCALED_OBJECT] if any(plan.spec.autoscaling for plan in footprint.deployments) else []
+    queues = {queue for plan in footprint.deployments if (queue := plan.spec.kubernetes.queue)}
+    needed += [replace(LOCAL_QUEUE, name=queue) for queue in sorted(queues)]
     way_in = footprint.plan.spec.edge.kubernetes.expose
     if footprint.plan.edge_target == footprint.name and way_in in ROUTE_APIS:
         needed.append(RequiredApi(ROUTE_APIS[way_in], way_in, _ROUTE_FIXES[way_in]))

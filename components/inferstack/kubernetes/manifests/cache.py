@@ -1,8 +1,8 @@
-"""The model cache: its claim, the Hub token, and the Job that fills it."""
+"""The model cache: its claim, its secrets, and the downloads that fill it or a pod's own volume."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from inferstack.engines.scripts.download import SERVED
@@ -25,7 +25,8 @@ from inferstack.kubernetes.manifests.names import (
 )
 from inferstack.kubernetes.manifests.overrides import overridden
 from inferstack.kubernetes.manifests.placement import beside_engines, scheduling
-from inferstack.kubernetes.manifests.pods import MODELS, Weights
+from inferstack.kubernetes.manifests.pods import MODELS, OwnCopy, Weights
+from inferstack.kubernetes.manifests.script import DOWNLOAD_COMMAND, SCRIPT_MOUNT
 from inferstack.kubernetes.manifests.security import (
     HOME_ENV,
     HOME_MOUNT,
@@ -33,11 +34,13 @@ from inferstack.kubernetes.manifests.security import (
     PodIdentity,
     container_security,
 )
-from inferstack.kubernetes.manifests.variables import environment, literal
+from inferstack.kubernetes.manifests.sizing import pod_size
+from inferstack.kubernetes.manifests.variables import environment, literal, secret_variable
 from inferstack.plan.downloads import download_bytes, gib_for_two_revisions
+from inferstack.plan.models.source import aws_settings
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.kubernetes import Cache
-from inferstack.spec.scalars import GIB
+from inferstack.spec.scalars import GIB, quantity_bytes
 
 TOKEN_KEY = "token"
 _SIZE_STEP_GIB = 10
@@ -66,51 +69,159 @@ def token_objects(scope: Scope, name: str, token: Leaf | None) -> list[Manifest]
     return [scope.object("v1", "Secret", name, type="Opaque", stringData={TOKEN_KEY: token})]
 
 
+def s3_objects(scope: Scope, cache_name: str, credentials: Leaf | None) -> list[Manifest]:
+    """`credentials` are the download's variables."""
+    if credentials is None:
+        return []
+    return [
+        scope.object("v1", "Secret", object_name(cache_name, "s3"), type="Opaque", stringData=credentials)
+    ]
+
+
 @dataclass(frozen=True)
-class CacheObjects:
-    """All that a model cache makes."""
+class CacheLayout:
+    """A model cache in its place: its objects, and where each deployment's pods find their weights."""
 
-    claim: Manifest | None
-    """None where the claim is the user's, or where nothing is downloaded."""
-    jobs: Mapping[str, Manifest]
-    """By the deployment's identity."""
+    scope: Scope
+    name: str
+    identity: PodIdentity
+    token: TokenReference | None
+    settings: Cache
+    storage_class: Leaf | None
+    existing_claim: Leaf | None
 
-    def __iter__(self) -> Iterator[Manifest]:
-        return filter(None, [self.claim, *self.jobs.values()])
+    @property
+    def claim_name(self) -> Leaf:
+        return self.name if self.existing_claim is None else self.existing_claim
 
+    @property
+    def is_shared(self) -> bool:
+        return self.settings.mode == "shared"
 
-def cache_objects(
-    scope: Scope,
-    name: str,
-    downloads: Sequence[DeploymentPlan],
-    *,
-    identity: PodIdentity,
-    token: TokenReference | None,
-    settings: Cache,
-    storage_class: Leaf | None,
-    existing_claim: Leaf | None,
-) -> CacheObjects:
-    claim_name = name if existing_claim is None else existing_claim
-    jobs = {
-        plan.identity: _download_job(
-            scope,
-            plan,
-            claim_name=claim_name,
-            identity=identity,
-            token=token,
-            settings=settings,
-            own_claim=existing_claim is None,
+    @property
+    def _may_change_group(self) -> bool:
+        return self.existing_claim is None or self.settings.change_group
+
+    def objects(self, downloads: Sequence[DeploymentPlan]) -> list[Manifest]:
+        if not downloads or not self.is_shared:
+            return []
+        return [*filter(None, [self.claim(downloads)]), *map(self.job, downloads)]
+
+    def claim(self, downloads: Sequence[DeploymentPlan]) -> Manifest | None:
+        """None where it is the user's."""
+        if self.existing_claim is not None:
+            return None
+        spec = self._claim_spec(self.settings.access_mode, self.settings.size or default_size(downloads))
+        return self.scope.object("v1", "PersistentVolumeClaim", self.name, spec=spec)
+
+    def weights(self, plan: DeploymentPlan) -> Weights:
+        if not plan.fetched:
+            return weights_of(plan)
+        folder = weights_folder(plan.model, MODELS)
+        if not self.is_shared:
+            return Weights(None, folder, own=self._own_copy(plan))
+        return Weights(self.claim_name, folder, self._may_change_group, compiled=self._compiled(plan))
+
+    def job(self, plan: DeploymentPlan) -> Manifest:
+        """It takes no GPU."""
+        container = self._container(plan, ["python3", "-u", "-c", literal(download_script())])
+        served = {"name": object_name(plan.identity, "served"), "key": _SERVED_KEY, "optional": True}
+        container["env"].append({"name": SERVED, "valueFrom": {"configMapKeyRef": served}})
+        container["args"] += [f"--make={folder}" for folder in filter(None, [self._compiled(plan)])]
+        if plan.defaults.image_gib:
+            container["resources"]["requests"]["ephemeral-storage"] = f"{plan.defaults.image_gib}Gi"
+        # A one-node volume is made where its first user runs, and that has to be in the pool.
+        beside_engine = self.settings.access_mode == "ReadWriteOnce"
+        placement = scheduling(plan, in_pool=beside_engine)
+        if beside_engine:
+            # Once it serves, no other node can mount it. Before that, there is no engine to join.
+            term = {"weight": 100, "podAffinityTerm": beside_engines(self.scope)}
+            together = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
+            placement["affinity"] = placement.get("affinity", {}) | together
+        models = {"name": "models", "persistentVolumeClaim": {"claimName": self.claim_name}}
+        pod = {
+            **self.identity.pod_fields(owns_volumes=self._may_change_group),
+            **placement,
+            "restartPolicy": "Never",
+            "containers": [container],
+            "volumes": [models, HOME_VOLUME],
+        }
+        selector = download_selector(plan.identity)
+        # A mesh's sidecar would keep the Job from ever finishing.
+        no_mesh = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
+        metadata = {
+            "labels": {**self.scope.labels, **selector},
+            "annotations": no_mesh | plan.defaults.pod_annotations,
+        }
+        rules = [
+            {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [PERMANENT_FAILURE]}},
+            {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        ]
+        spec = {
+            "backoffLimit": _ATTEMPTS - 1,
+            "podFailurePolicy": {"rules": rules},
+            "template": overridden(
+                {"metadata": metadata, "spec": pod}, self.settings.pod_overrides, selector
+            ),
+        }
+        name = object_name(plan.identity, "download")
+        return self.scope.object("batch/v1", "Job", name, labels={DEPLOYMENT: plan.identity}, spec=spec)
+
+    def _holder(self, plan: DeploymentPlan) -> str:
+        """Two namespaces may have claims on one volume. Within one, the name is this deployment's alone."""
+        place = f"@{self.scope.namespace}" if isinstance(self.scope.namespace, str) else ""
+        return f"{self.scope.labels.get(STACK, '')}/{plan.identity}{place}"
+
+    def _compiled(self, plan: DeploymentPlan) -> str | None:
+        """Compiled code is run, so only a claim of our own holds it, and a pod sees only its deployment's."""
+        kept = plan.defaults.keeps_compiled and self.existing_claim is None and plan.target.kind == "lws"
+        return f".inferstack/compiled/{object_name(plan.identity)}" if kept else None
+
+    def _claim_spec(self, access_mode: str, size: str) -> Manifest:
+        return present(
+            accessModes=[access_mode],
+            storageClassName=self.storage_class,
+            resources={"requests": {"storage": size}},
         )
-        for plan in downloads
-    }
-    if existing_claim is not None or not downloads:
-        return CacheObjects(None, jobs)
-    spec = present(
-        accessModes=[settings.access_mode],
-        storageClassName=storage_class,
-        resources={"requests": {"storage": settings.size or default_size(downloads)}},
-    )
-    return CacheObjects(scope.object("v1", "PersistentVolumeClaim", name, spec=spec), jobs)
+
+    def _own_copy(self, plan: DeploymentPlan) -> OwnCopy:
+        download = self._container(plan, list(DOWNLOAD_COMMAND))
+        download["volumeMounts"].append(SCRIPT_MOUNT)
+        # The engine's requests cover it, since it has ended by then.
+        download["resources"]["requests"]["memory"] = min("1Gi", pod_size(plan).memory, key=quantity_bytes)
+        gib = math.ceil(gib_for_two_revisions(download_bytes([plan], _UNKNOWN_MODEL_BYTES)) / 2)
+        size = self.settings.size or f"{max(1, gib)}Gi"
+        if self.storage_class is None:
+            return OwnCopy({"emptyDir": {}}, download, math.ceil(quantity_bytes(size) / GIB))
+        template = {"spec": self._claim_spec("ReadWriteOnce", size)}
+        return OwnCopy({"ephemeral": {"volumeClaimTemplate": template}}, download, 0)
+
+    def _container(self, plan: DeploymentPlan, command: list[str]) -> Manifest:
+        # The image asks for every GPU of its node, and a fast client would fill the pod's own disk.
+        quiet = {"NVIDIA_VISIBLE_DEVICES": "void", "HF_XET_CHUNK_CACHE_SIZE_BYTES": "0"}
+        wanted = download_settings(plan)
+        from_s3 = any(it.source.kind == "s3" for it in plan.fetched)
+        wanted |= aws_settings(plan.spec.env) if from_s3 else {}
+        variables = environment({**wanted, **HOME_ENV, **quiet, **self.settings.download_env})
+        secrets = aws_settings(plan.spec.kubernetes.env_from_secrets) if from_s3 else {}
+        variables += [secret_variable(name, it.name, it.key) for name, it in secrets.items()]
+        if self.token:
+            source = present(name=self.token.name, key=self.token.key, optional=self.token.optional or None)
+            variables.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": source}})
+        given = self.settings.s3_secret
+        credentials = {"name": given} if given else {"name": object_name(self.name, "s3"), "optional": True}
+        return {
+            "name": "download",
+            "image": plan.image,
+            "command": command,
+            "args": [literal(word) for word in download_arguments(plan, MODELS, self._holder(plan))],
+            "env": variables,
+            **present(envFrom=[{"secretRef": credentials}] * from_s3),
+            "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
+            "securityContext": container_security(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [{"name": "models", "mountPath": MODELS}, HOME_MOUNT],
+        }
 
 
 def spans_nodes(plans: Sequence[DeploymentPlan]) -> bool:
@@ -125,10 +236,8 @@ def default_size(plans: Iterable[DeploymentPlan]) -> str:
     return f"{max(1, math.ceil(gib / _SIZE_STEP_GIB)) * _SIZE_STEP_GIB}Gi"
 
 
-def weights_of(plan: DeploymentPlan, cache_claim: Leaf | None, may_change_group: bool = False) -> Weights:
-    """Where a pod finds the model, whatever its source."""
-    if plan.model.kind == "hub":
-        return Weights(cache_claim, weights_folder(plan.model, MODELS), may_change_group)
+def weights_of(plan: DeploymentPlan) -> Weights:
+    """Where a pod finds a model that is not downloaded."""
     if plan.model.kind == "pvc":
         name, _, path = plan.model.location.partition("/")
         return Weights(name, f"{MODELS}/{path}".rstrip("/"))
@@ -148,71 +257,3 @@ def download_settings(plan: DeploymentPlan) -> dict[str, str]:
 
 def download_selector(identity: str) -> dict[str, str]:
     return {COMPONENT: "download", INSTANCE: object_name(identity, "download")}
-
-
-def _download_job(
-    scope: Scope,
-    plan: DeploymentPlan,
-    *,
-    claim_name: Leaf,
-    identity: PodIdentity,
-    token: TokenReference | None,
-    settings: Cache,
-    own_claim: bool,
-) -> Manifest:
-    """It takes no GPU."""
-    # Two namespaces may have claims on one volume. Within one, the name is this deployment's alone.
-    holder = f"{scope.labels.get(STACK, '')}/{plan.identity}"
-    holder += f"@{scope.namespace}" if isinstance(scope.namespace, str) else ""
-    # The image asks for every GPU of its node, and a fast client would fill the pod's own disk.
-    quiet = {"NVIDIA_VISIBLE_DEVICES": "void", "HF_XET_CHUNK_CACHE_SIZE_BYTES": "0"}
-    variables = environment({**download_settings(plan), **HOME_ENV, **quiet, **settings.download_env})
-    served = {"name": object_name(plan.identity, "served"), "key": _SERVED_KEY, "optional": True}
-    variables.append({"name": SERVED, "valueFrom": {"configMapKeyRef": served}})
-    if token:
-        source = present(name=token.name, key=token.key, optional=token.optional or None)
-        variables.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": source}})
-    container = {
-        "name": "download",
-        "image": plan.image,
-        "command": ["python3", "-u", "-c", literal(download_script())],
-        "args": [literal(a) for a in download_arguments(plan, MODELS, holder)],
-        "env": variables,
-        "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}},
-        "securityContext": container_security(),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "models", "mountPath": MODELS}, HOME_MOUNT],
-    }
-    placement = scheduling(plan)
-    # A one-node volume is made where its first user runs, and that has to be in the pool.
-    beside_engine = settings.access_mode == "ReadWriteOnce"
-    if beside_engine:
-        # Once it serves, no other node can mount it. Before that, there is no engine to join.
-        term = {"weight": 100, "podAffinityTerm": beside_engines(scope)}
-        together = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
-        placement["affinity"] = placement.get("affinity", {}) | together
-    pod = {
-        **identity.pod_fields(owns_volumes=own_claim or settings.change_group),
-        **(placement if beside_engine else present(tolerations=placement.get("tolerations"))),
-        "restartPolicy": "Never",
-        "containers": [container],
-        "volumes": [{"name": "models", "persistentVolumeClaim": {"claimName": claim_name}}, HOME_VOLUME],
-    }
-    metadata = {
-        "labels": {**scope.labels, **download_selector(plan.identity)},
-        # A mesh's sidecar would keep the Job from ever finishing.
-        "annotations": {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
-    }
-    rules = [
-        {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [PERMANENT_FAILURE]}},
-        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-    ]
-    spec = {
-        "backoffLimit": _ATTEMPTS - 1,
-        "podFailurePolicy": {"rules": rules},
-        "template": overridden(
-            {"metadata": metadata, "spec": pod}, settings.pod_overrides, download_selector(plan.identity)
-        ),
-    }
-    name = object_name(plan.identity, "download")
-    return scope.object("batch/v1", "Job", name, labels={DEPLOYMENT: plan.identity}, spec=spec)

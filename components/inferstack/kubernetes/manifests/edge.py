@@ -71,18 +71,24 @@ def edge_objects(
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}},
         "template": _pod(scope, name, edge, identity, revision),
     }
+    service, *way_in = way_in_objects(scope, name, edge, tls)
     objects = [
         scope.object("v1", "ConfigMap", name, labels=selector, data=dict(files)),
         scope.object("v1", "Secret", name, labels=selector, type="Opaque", stringData=secret_files),
         scope.object("apps/v1", "Deployment", name, labels=selector, spec=deployment),
-        _service(scope, name, edge, tls),
+        service,
         disruption_budget(scope, name, selector),
     ]
     if identity.settings.network_policy:
         rules = [{"ports": [{"protocol": "TCP", "port": edge.port}]}, *allow(scrapers, edge.private_port)]
         objects.append(network_policy(scope, name, selector, rules))
+    return [*objects, *way_in]
+
+
+def way_in_objects(scope: Scope, name: str, edge: Edge, tls: bool) -> list[Manifest]:
+    """The last one is what `expose` names."""
     way_in = {"Ingress": _ingress, "HTTPRoute": _http_route, "Route": _route}.get(edge.kubernetes.expose)
-    return [*objects, way_in(scope, name, edge, tls)] if way_in else objects
+    return [_service(scope, name, edge, tls), *([way_in(scope, name, edge, tls)] if way_in else [])]
 
 
 def _pod(scope: Scope, name: str, edge: Edge, identity: PodIdentity, revision: Leaf) -> Manifest:
@@ -140,7 +146,14 @@ def _service(scope: Scope, name: str, edge: Edge, tls: bool) -> Manifest:
         loadBalancerSourceRanges=list(exposure.source_ranges),
     )
     annotations = exposure.annotations if balanced or exposure.expose == "ClusterIP" else {}
-    return scope.object("v1", "Service", name, labels=selector, annotations=annotations, spec=spec)
+    return scope.object(
+        "v1",
+        "Service",
+        name,
+        labels=selector,
+        annotations=annotations | exposure.service_annotations,
+        spec=spec,
+    )
 
 
 def _ingress(scope: Scope, name: str, edge: Edge, tls: bool) -> Manifest:
@@ -171,10 +184,15 @@ def _http_route(scope: Scope, name: str, edge: Edge, _tls: bool) -> Manifest:
     exposure = edge.kubernetes
     assert exposure.gateway
     spec = {
-        "parentRefs": [exposure.gateway.model_dump(by_alias=True, exclude_none=True)],
+        "parentRefs": [exposure.gateway.model_dump(by_alias=True, exclude_none=True, exclude={"timeouts"})],
         "hostnames": [exposure.host],
         # A gateway's timeout covers the whole reply, and so would cut a long stream.
-        "rules": [{"backendRefs": [{"name": name, "port": edge.port}], "timeouts": {"request": "0s"}}],
+        "rules": [
+            {
+                "backendRefs": [{"name": name, "port": edge.port}],
+                **present(timeouts={"request": "0s"} if exposure.gateway.timeouts else None),
+            }
+        ],
     }
     return scope.object(
         ROUTE_APIS["HTTPRoute"], "HTTPRoute", name, annotations=exposure.annotations, spec=spec

@@ -24,7 +24,7 @@ class EngineInputs:
     clients: Sequence[Manifest] = ()
     scrapers: Sequence[Manifest] = ()
     cached: bool = True
-    """Whether a Hub model comes from our model cache, and not from a claim that the user fills."""
+    """Whether a downloaded model comes from our model cache, and not from a claim that the user fills."""
     ray_token: Leaf = MASK
     digest_of: Callable[[Any], Leaf] = digest
     concat: Callable[..., Leaf] = lambda *parts: "".join(parts)
@@ -36,7 +36,11 @@ class EngineInputs:
         return objects
 
     def records(self) -> list[Manifest]:
-        return [served_record(self.scope, self.plan)] if self.cached and self.plan.model.kind == "hub" else []
+        return (
+            [served_record(self.scope, self.plan)]
+            if self.cached and self.plan.fetched and not self.weights.own
+            else []
+        )
 
 
 @dataclass(frozen=True)

@@ -120,8 +120,25 @@ class Footprint:
         return [leaders_backend(plan, self.namespace) for plan in self.deployments]
 
     def weights(self, plan: DeploymentPlan) -> Weights:
-        settings = self.target.cache
-        return cache.weights_of(plan, self.claim_name, not settings.existing_claim or settings.change_group)
+        return self._cache.weights(plan)
+
+    @property
+    def _cache(self) -> cache.CacheLayout:
+        token, target = cache.token_reference(self.token_name, *self.existing_token), self.target
+        return cache.CacheLayout(
+            self.scope,
+            self.cache_name,
+            self.identity,
+            token,
+            target.cache,
+            target.storage_class,
+            target.cache.existing_claim,
+        )
+
+    @property
+    def stores_s3_credentials(self) -> bool:
+        from_s3 = any(it.source.kind == "s3" for plan in self.deployments for it in plan.fetched)
+        return from_s3 and not self.target.cache.s3_secret
 
     @property
     def neighbours(self) -> list["Footprint"]:
@@ -157,11 +174,12 @@ class Footprint:
             self.target.monitoring,
             self.edge_name if self.plan.edge_target == self.name else None,
         )
-        return monitoring_objects(self.scope, settings, self.deployments, edge) if settings else []
+        sleepers = [plan for plan in self.plan.deployments.values() if plan.sleeps]
+        return monitoring_objects(self.scope, settings, self.deployments, edge, sleepers) if settings else []
 
     def objects(self, render_engine: EngineRenderer, directory: Path, has_token: bool) -> list[Manifest]:
         """All that the target's components make, but for the edge, with secrets masked."""
-        scope, identity, settings = self.scope, self.identity, self.target.cache
+        scope, identity = self.scope, self.identity
         engines = [
             EngineInputs(scope, plan, identity, self.weights(plan), self.clients, self.scrapers)
             for plan in self.deployments
@@ -171,16 +189,7 @@ class Footprint:
             *self.quota_objects(directory),
             *account_objects(scope, self.account_name, identity),
             *cache.token_objects(scope, self.token_name, MASK if has_token and self.stores_token else None),
-            *cache.cache_objects(
-                scope,
-                self.cache_name,
-                self.downloads,
-                identity=identity,
-                token=cache.token_reference(self.token_name, *self.existing_token),
-                settings=settings,
-                storage_class=self.target.storage_class,
-                existing_claim=settings.existing_claim,
-            ),
+            *self._cache.objects(self.downloads),
             *self.monitoring_objects(),
             *(manifest for inputs in engines for manifest in render_engine(inputs)),
         ]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from inferstack.edge.planned import planned_backend
+from inferstack.edge.pools import slug
 from inferstack.edge.values import Address, Backend
 from inferstack.engines import launch
 from inferstack.kubernetes.manifests.names import (
@@ -101,3 +102,9 @@ def leaders_backend(plan: DeploymentPlan, namespace: str) -> Backend:
     address = Address(host, launch.API_PORT, launch.HEALTH_PORT, slots)
     backend = planned_backend(plan, (address,) if plan.topology.replicas else ())
     return replace(backend, health_path=launch.READY_PATH)
+
+
+def pool_pattern(plan: DeploymentPlan) -> str:
+    """For PromQL: the edge's backends that lead to it."""
+    names = (slug(name).replace(".", "[.]") for name in (plan.served_name, *plan.adapter_names))
+    return f"(model|vllm):({'|'.join(names)})"

@@ -1,6 +1,6 @@
 """The nodes that a pod may run on."""
 
-import itertools
+from collections.abc import Iterator, Sequence
 
 from inferstack.kubernetes.manifests.names import (
     COMPONENT,
@@ -8,12 +8,13 @@ from inferstack.kubernetes.manifests.names import (
     Scope,
     present,
 )
-from inferstack.plan.values import DeploymentPlan
+from inferstack.plan.node_labels import CARD_LABELS, INSTANCE_TYPE
+from inferstack.plan.values import Defaults, DeploymentPlan
 from inferstack.spec.kubernetes import KubernetesTarget
 
 
-def scheduling(plan: DeploymentPlan) -> Manifest:
-    """The fields of a pod's spec that put it in the pool."""
+def scheduling(plan: DeploymentPlan, *, in_pool: bool = True) -> Manifest:
+    """The fields of a pod's spec that put it in the pool, or else only the target's own tolerations."""
     target = plan.target_as(KubernetesTarget)
     tolerations = [
         {
@@ -22,20 +23,38 @@ def scheduling(plan: DeploymentPlan) -> Manifest:
         }
         for given in target.tolerations
     ]
-    affinity = None
-    if plan.gpu:
+    if plan.gpu and in_pool:
         tolerations.insert(0, {"key": plan.gpu.resource_name, "operator": "Exists", "effect": "NoSchedule"})
-    if plan.defaults.node_labels and not target.node_selector:
-        # Only GPU Feature Discovery sets such a label, and many clusters run without it.
-        choices = [
-            ({"key": key, "operator": "In", "values": list(values)}, {"key": key, "operator": "DoesNotExist"})
-            for key, values in sorted(plan.defaults.node_labels.items())
-        ]
-        terms = [{"matchExpressions": list(chosen)} for chosen in itertools.product(*choices)]
-        affinity = {
-            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-        }
+    if not in_pool:
+        return present(tolerations=tolerations)
+    terms = [{"matchExpressions": rules} for rules in _card_terms(plan.defaults)]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    affinity = {"nodeAffinity": required} if terms else None
     return present(nodeSelector=dict(target.node_selector), affinity=affinity, tolerations=tolerations)
+
+
+def _card_terms(defaults: Defaults) -> Iterator[list[Manifest]]:
+    """A term for each label that may name the card, and a last one for nodes that say nothing of theirs.
+
+    Karpenter tries them in order, and buys a machine for the first that it can meet.
+    """
+
+    def rule(key: str, operator: str, values: Sequence[str] = ()) -> Manifest:
+        return present(key=key, operator=operator, values=list(values))
+
+    def excluding(domain: str) -> list[Manifest]:
+        return [rule(key, "NotIn", it) for key, it in sorted(others.items()) if key.startswith(domain)]
+
+    ours, others = defaults.node_labels, defaults.other_node_labels
+    makers: list[Manifest] = []
+    for key in (key for key in CARD_LABELS if ours.get(key)):
+        sizes = excluding(key.partition("/")[0]) if key != INSTANCE_TYPE else []
+        yield [rule(key, "In", ours[key]), *sizes, *makers]
+        # Only the maker's own label knows of a card that is sliced or shared.
+        makers += [rule(key, "DoesNotExist")] * ("/gpu.product" in key)
+    if ours:
+        absent = [rule(key, "DoesNotExist") for key in CARD_LABELS if key in ours and key != INSTANCE_TYPE]
+        yield [*absent, *excluding(INSTANCE_TYPE)]
 
 
 def beside_engines(scope: Scope) -> Manifest:
@@ -49,7 +68,7 @@ def beside_engines(scope: Scope) -> Manifest:
 
 def engine_scheduling(scope: Scope, plan: DeploymentPlan) -> Manifest:
     placement = scheduling(plan)
-    if plan.model.kind != "hub" or plan.target_as(KubernetesTarget).cache.access_mode != "ReadWriteOnce":
+    if not plan.fetched or plan.target_as(KubernetesTarget).cache.access_mode != "ReadWriteOnce":
         return placement
     # Only one node can mount the cache, so each pod has to join those that do.
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside_engines(scope)]}}

@@ -33,8 +33,19 @@ from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.kubernetes import KubernetesTarget
 
 MODELS = "/models"
+_COMPILED = "/compiled"
 ENGINE_CONTAINER = "vllm"
 _STARTUP_PERIOD_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class OwnCopy:
+    """How a pod gets weights that it shares with no other."""
+
+    volume: Manifest
+    download: Manifest
+    """An init container."""
+    node_disk_gib: int
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,9 @@ class Weights:
     folder: str
     may_change_group: bool = False
     """Whether the kubelet may give every file on the claim to the pod's group, which cannot be undone."""
+    own: OwnCopy | None = None
+    compiled: str | None = None
+    """A folder on the claim in which pods may keep what they compile."""
 
 
 def workload_labels(plan: DeploymentPlan) -> dict[str, str]:
@@ -58,7 +72,8 @@ def probes(plan: DeploymentPlan) -> Manifest:
         return {"httpGet": action, **timing, **more}
 
     # The rank script's own deadline comes first, because it can say what it was waiting for.
-    attempts = math.ceil((plan.startup_timeout_seconds + 60) / _STARTUP_PERIOD_SECONDS)
+    longest = plan.defaults.longest_start_seconds or plan.startup_timeout_seconds
+    attempts = math.ceil((longest + 60) / _STARTUP_PERIOD_SECONDS)
     return {
         "startupProbe": probe(launch.READY_PATH, _STARTUP_PERIOD_SECONDS, attempts),
         # Ready ends an old replica, so the edge's own checks get time to see the new one first.
@@ -83,7 +98,10 @@ def engine_pod(
     """
     start, rdma = vllm_launch(plan, weights.folder), plan.target_as(KubernetesTarget).rdma
     options = plan.spec.kubernetes
-    plain = {k: v for k, v in {**HOME_ENV, **start.env}.items() if k not in options.env_from_secrets}
+    fabric = plan.defaults.rdma_env if rdma and uses_rdma(plan) and not rdma.is_efa else {}
+    kept = {"INFERSTACK_COMPILED": _COMPILED} if weights.compiled else {}
+    variables = {**HOME_ENV, **fabric, **kept, **start.env}
+    plain = {k: v for k, v in variables.items() if k not in options.env_from_secrets}
     mounts = [{"name": "shm", "mountPath": "/dev/shm"}, HOME_MOUNT, SCRIPT_MOUNT]
     shared_memory = {"medium": "Memory", "sizeLimit": pod_size(plan).shared_memory}
     volumes = [{"name": "shm", "emptyDir": shared_memory}, HOME_VOLUME, script_volume(plan)]
@@ -92,6 +110,11 @@ def engine_pod(
         # Otherwise the kubelet gives every file on a user's own claim to the pod's group.
         source = present(claimName=weights.claim, readOnly=plan.model.kind == "pvc" or None)
         volumes.append({"name": "models", "persistentVolumeClaim": source})
+    if weights.compiled:
+        mounts.append({"name": "models", "mountPath": _COMPILED, "subPath": weights.compiled})
+    if weights.own:
+        mounts.append({"name": "models", "mountPath": MODELS, "readOnly": True})
+        volumes.append({"name": "models", **weights.own.volume})
     ports = {"http": launch.API_PORT} if role == "leader" else {}
     container = {
         "name": container_name,
@@ -107,7 +130,7 @@ def engine_pod(
         "ports": [
             {"name": n, "containerPort": p} for n, p in {**ports, "health": launch.HEALTH_PORT}.items()
         ],
-        "resources": container_resources(plan),
+        "resources": container_resources(plan, weights.own.node_disk_gib if weights.own else 0),
         **probes(plan),
         "securityContext": container_security(
             lock_memory=bool(rdma and uses_rdma(plan) and rdma.lock_memory)
@@ -116,7 +139,7 @@ def engine_pod(
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": mounts,
     }
-    annotations = {"kubectl.kubernetes.io/default-container": container_name}
+    annotations = {"kubectl.kubernetes.io/default-container": container_name, **plan.defaults.pod_annotations}
     if rdma and rdma.networks and uses_rdma(plan):
         annotations["k8s.v1.cni.cncf.io/networks"] = ",".join(rdma.networks)
     selector = {**engine_selector(plan.identity), COMPONENT: role}
@@ -128,6 +151,7 @@ def engine_pod(
             ),
             **engine_scheduling(scope, plan),
             "terminationGracePeriodSeconds": plan.spec.drain_seconds + launch.STOP_MARGIN_SECONDS,
+            **present(initContainers=weights.own and [weights.own.download]),
             "containers": [container],
             "volumes": volumes,
         },

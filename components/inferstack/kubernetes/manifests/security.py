@@ -43,6 +43,7 @@ class PodIdentity:
                 runAsUser=user,
                 runAsGroup=group,
                 fsGroup=group if user and owns_volumes else None,
+                supplementalGroups=list(self.settings.supplemental_groups),
                 fsGroupChangePolicy="OnRootMismatch",
                 seccompProfile={"type": "RuntimeDefault"},
             ),
@@ -55,7 +56,10 @@ def container_security(*, lock_memory: bool = False) -> Manifest:
 
 
 def account_objects(scope: Scope, name: str, identity: PodIdentity) -> list[Manifest]:
-    objects = [scope.object("v1", "ServiceAccount", name, automountServiceAccountToken=False)]
+    marks = identity.settings.service_account_annotations
+    objects = [
+        scope.object("v1", "ServiceAccount", name, annotations=marks, automountServiceAccountToken=False)
+    ]
     if identity.needs_scc_binding:
         rbac = "rbac.authorization.k8s.io"
         role = {"apiGroup": rbac, "kind": "ClusterRole", "name": f"system:openshift:scc:{_FIXED_UID_SCC}"}

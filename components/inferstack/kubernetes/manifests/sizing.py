@@ -37,12 +37,20 @@ def uses_rdma(plan: DeploymentPlan) -> bool:
     return plan.target_as(KubernetesTarget).rdma is not None and plan.topology.nodes > 1
 
 
-def container_resources(plan: DeploymentPlan) -> Manifest:
+def _disk(plan: DeploymentPlan, own_gib: int) -> dict[str, str]:
+    """None under Kueue, which would want a quota for it."""
+    gib = plan.defaults.disk_gib + own_gib
+    return {"ephemeral-storage": f"{gib}Gi"} if gib and not plan.spec.kubernetes.queue else {}
+
+
+def container_resources(plan: DeploymentPlan, own_gib: int = 0) -> Manifest:
+    """`own_gib` is what the pod writes to its node's disk."""
     size, given, rdma = pod_size(plan), plan.spec.resources, plan.target_as(KubernetesTarget).rdma
     devices = {plan.gpu.resource_name: str(plan.topology.gpus_per_node)} if plan.gpu else {}
     if rdma and uses_rdma(plan):
         devices[rdma.resource_name] = str(rdma.devices_per_pod)
     limits = present(cpu=given.cpu_limit and _cpu(given.cpu_limit), memory=given.memory_limit)
     return present(
-        requests={"cpu": _cpu(size.cpus), "memory": size.memory, **devices}, limits=limits | devices
+        requests={"cpu": _cpu(size.cpus), "memory": size.memory, **_disk(plan, own_gib), **devices},
+        limits=limits | devices,
     )

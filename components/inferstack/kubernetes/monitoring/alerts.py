@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from inferstack.kubernetes.manifests.names import Manifest
+from inferstack.kubernetes.manifests.network import pool_pattern
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.monitoring import Monitoring
 
@@ -17,8 +18,9 @@ def _rule(name: str, severity: str, minutes: int, expression: str, summary: str,
     }
 
 
-def edge_rules(scope: str) -> list[Manifest]:
+def edge_rules(scope: str, sleepers: Sequence[DeploymentPlan] = ()) -> list[Manifest]:
     pools = f'{scope},proxy=~"model:.+"'
+    pools += f',proxy!~"{"|".join(map(pool_pattern, sleepers))}"' * bool(sleepers)
     healthy = f"haproxy_backend_active_servers{{{pools}}} + haproxy_backend_backup_servers{{{pools}}}"
     replies = "sum(rate(haproxy_backend_http_responses_total{%s}[5m]))"
     errors = replies % f'{scope},code="5xx"'
@@ -40,6 +42,7 @@ def edge_rules(scope: str) -> list[Manifest]:
             "{{ $labels.proxy }} has no healthy replica.",
             "Its requests are answered 503. Run `inferstack status`.",
         ),
+        *(_not_waking(scope, plan) for plan in sleepers),
         _rule(
             "ErrorRateHigh",
             "critical",
@@ -58,7 +61,7 @@ def engine_rules(scope: str, plans: Sequence[DeploymentPlan], settings: Monitori
         for kind in ("generation", "prompt")
     )
     return [
-        *(_replicas_missing(scope, plan) for plan in plans if plan.topology.replicas),
+        *(_replicas_missing(scope, plan) for plan in plans if plan.topology.replicas and not plan.sleeps),
         _rule(
             "EngineStalled",
             "critical",
@@ -92,6 +95,23 @@ def engine_rules(scope: str, plans: Sequence[DeploymentPlan], settings: Monitori
             "Add replicas, or look for very long prompts.",
         ),
     ]
+
+
+def _not_waking(scope: str, plan: DeploymentPlan) -> Manifest:
+    pools = f'{{{scope},proxy=~"{pool_pattern(plan)}"}}'
+    asked = f"sum(haproxy_backend_current_sessions{pools})"
+    asked += f" + sum(increase(haproxy_backend_sessions_total{pools}[5m]))"
+    healthy = f"sum(haproxy_backend_active_servers{pools} + haproxy_backend_backup_servers{pools})"
+    rule = _rule(
+        "ModelNotWaking",
+        "critical",
+        -(-plan.startup_timeout_seconds // 60),
+        f"{asked} > 0 and {healthy} == 0",
+        f"{plan.name} has requests, and has not woken.",
+        "Run `inferstack status`, and look at KEDA.",
+    )
+    rule["labels"]["deployment"] = plan.identity
+    return rule
 
 
 def _replicas_missing(scope: str, plan: DeploymentPlan) -> Manifest:

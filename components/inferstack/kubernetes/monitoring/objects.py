@@ -23,7 +23,11 @@ _POD_LABELS = {"stack": STACK, "target": TARGET, "deployment": DEPLOYMENT, "comp
 
 
 def monitoring_objects(
-    scope: Scope, settings: Monitoring, plans: Sequence[DeploymentPlan], edge_name: str | None
+    scope: Scope,
+    settings: Monitoring,
+    plans: Sequence[DeploymentPlan],
+    edge_name: str | None,
+    sleepers: Sequence[DeploymentPlan] = (),
 ) -> list[Manifest]:
     """`scope` is a target's. `edge_name` is None where the edge runs elsewhere."""
     stack, target = scope.labels[STACK], scope.labels[TARGET]
@@ -39,7 +43,10 @@ def monitoring_objects(
     if edge_name:
         objects.append(made("PodMonitor", "edge", _scraping(edge_selector(edge_name), "metrics", settings)))
     if settings.alerts:
-        rules = [*(edge_rules(matchers) if edge_name else ()), *engine_rules(matchers, plans, settings)]
+        rules = [
+            *(edge_rules(matchers, sleepers) if edge_name else ()),
+            *engine_rules(matchers, plans, settings),
+        ]
         # Prometheus reads a rule's labels as templates.
         given = {name: text.replace("{{", '{{ "{{" }}') for name, text in settings.alert_labels.items()}
         rules = [{**rule, "labels": rule["labels"] | known | given} for rule in rules]

@@ -1,35 +1,10 @@
-"""Reads pods and events, and says what keeps a workload from running. Pure."""
+"""Reads the state of pods, and their events. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from inferstack.kubernetes.manifests.names import Manifest
-
-_PULL = "Check the image's name and tag, and the target's imagePullSecrets."
-# A waiting container's reason, the seconds for which it may pass by itself, and the advice.
-_STUCK_CONTAINERS = {
-    "ErrImagePull": (45, _PULL),
-    "ImagePullBackOff": (45, _PULL),
-    "ErrImageNeverPull": (0, _PULL),
-    "InvalidImageName": (0, _PULL),
-    "CreateContainerConfigError": (15, "Check the Secrets that it names, and the UID."),
-    "CreateContainerError": (30, ""),
-}
-_STUCK_SETUP = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-_SETUP_SECONDS = 90
-_REFUSAL_SECONDS = 20
-_NODES_COMING = ("TriggeredScaleUp", "Nominated")
-_VOLUME_COMING = ("Provisioning", "ExternalProvisioning", "WaitForFirstConsumer", "WaitForPodScheduled")
-
-
-@dataclass(frozen=True)
-class Trouble:
-    """It is a failure once the same `key` has been seen for `patience` seconds without a break."""
-
-    key: tuple[str, str]
-    message: str
-    patience: float
 
 
 @dataclass(frozen=True)
@@ -67,7 +42,7 @@ def is_ready(pod: Manifest) -> bool:
     return not is_terminating(pod) and condition(pod, "Ready").get("status") == "True"
 
 
-def _containers(pod: Manifest) -> list[Manifest]:
+def containers(pod: Manifest) -> list[Manifest]:
     status = pod.get("status", {})
     return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
 
@@ -78,7 +53,7 @@ def pod_state(pod: Manifest) -> str:
         return "Terminating"
     if is_ready(pod):
         return "Ready"
-    reasons = [entry.get("state", {}).get("waiting", {}).get("reason") for entry in _containers(pod)]
+    reasons = [entry.get("state", {}).get("waiting", {}).get("reason") for entry in containers(pod)]
     reasons.append(condition(pod, "PodScheduled").get("reason"))
     phase = pod.get("status", {}).get("phase", "Pending")
     return str(next(filter(None, reasons), "Starting" if phase == "Running" else phase))
@@ -92,7 +67,7 @@ def crashes(pod: Manifest) -> Iterator[Crash]:
     if status.get("phase") == "Failed" and status.get("reason"):
         yield Crash(name_of(pod), "", uid, status["reason"], last_words=status.get("message", ""))
         return
-    for entry in _containers(pod):
+    for entry in containers(pod):
         now = entry.get("state", {}).get("terminated")
         ended = now or entry.get("lastState", {}).get("terminated")
         if not ended or entry.get("ready"):
@@ -113,62 +88,28 @@ def crashes(pod: Manifest) -> Iterator[Crash]:
         )
 
 
-def _when(event: Manifest) -> str:
-    return str(event.get("lastTimestamp") or event.get("eventTime") or "")
+def newest_first(events: Iterable[Manifest]) -> list[Manifest]:
+    """Times are in whole seconds, and a warning is the answer to what began in the same one."""
+
+    def when(event: Manifest) -> tuple[str, bool]:
+        again = (event.get("series") or {}).get("lastObservedTime")
+        time = again or event.get("lastTimestamp") or event.get("eventTime") or ""
+        return time[:19], event.get("type") == "Warning"
+
+    return sorted(events, key=when)[::-1]
 
 
-def _about(events: Sequence[Manifest], field: str, value: str) -> list[Manifest]:
-    """The newest first."""
-    return sorted((e for e in events if e["involvedObject"].get(field) == value), key=_when, reverse=True)
+def words_of(said: Manifest) -> str:
+    """An event, a condition or a container's state, as `Reason: message`."""
+    return f"{said['reason']}: {said.get('message', '')}" if said.get("reason") else ""
 
 
-def pod_troubles(
-    pod: Manifest, events: Sequence[Manifest], scheduling_seconds: float | None
-) -> Iterator[Trouble]:
-    """`scheduling_seconds` is None while other pods are leaving, and so making room."""
-    name, own = name_of(pod), _about(events, "uid", pod["metadata"]["uid"])
-    scheduled = condition(pod, "PodScheduled")
-    if scheduled.get("reason") == "Unschedulable" and scheduling_seconds is not None:
-        yield from _unschedulable(pod, scheduled.get("message", ""), own, events, scheduling_seconds)
-    for entry in _containers(pod):
-        waiting = entry.get("state", {}).get("waiting", {})
-        if waiting.get("reason") in _STUCK_CONTAINERS:
-            patience, advice = _STUCK_CONTAINERS[waiting["reason"]]
-            said = f"{waiting['reason']}: {waiting.get('message', entry.get('image'))}"
-            yield Trouble((name, advice), f"Pod {name} cannot start. {said}\n  {advice}".rstrip(), patience)
-    # Pulling follows the set-up, however long it then takes.
-    if pod_state(pod) in ("ContainerCreating", "PodInitializing"):
-        stuck = [event for event in own if event.get("reason") in _STUCK_SETUP]
-        if stuck and not any(event.get("reason") in ("Pulling", "Pulled") for event in own):
-            yield Trouble((name, "set-up"), f"Pod {name} cannot start. {stuck[0]['message']}", _SETUP_SECONDS)
-
-
-def _unschedulable(
-    pod: Manifest, message: str, own: Sequence[Manifest], events: Sequence[Manifest], patience: float
-) -> Iterator[Trouble]:
-    name = name_of(pod)
-    advice = "Free or add nodes, or check the target's gpu, nodes, nodeSelector and tolerations."
-    if any(event.get("reason") in _NODES_COMING for event in own):
-        return
-    if "persistentvolumeclaim" in message.lower():
-        claims = [v["persistentVolumeClaim"] for v in pod["spec"]["volumes"] if "persistentVolumeClaim" in v]
-        told = [event for claim in claims for event in _about(events, "name", claim["claimName"])]
-        failed = [event for event in told if event.get("reason") not in _VOLUME_COMING]
-        if told and not failed:
-            return
-        message = failed[0]["message"] if failed else message
-        advice = "Check that the target's storageClass exists and offers the cache's accessMode."
-    yield Trouble((name, "scheduling"), f"Pod {name} cannot be scheduled: {message}\n  {advice}", patience)
-
-
-def refused_pods(owner: str, events: Sequence[Manifest]) -> Iterator[Trouble]:
+def refusal_of_pods(owner: str, events: Sequence[Manifest]) -> str | None:
     """A quota or an admission rule shows only as an event on the controller that asked for the pod."""
-    refusals = [
-        event
-        for event in sorted(events, key=_when, reverse=True)
+    refusals = (
+        f"The cluster refuses the pods of {owner}: {event['message']}"
+        for event in newest_first(events)
         if event.get("reason") == "FailedCreate"
         and f"{event['involvedObject']['name']}-".startswith(f"{owner}-")
-    ]
-    if refusals:
-        message = f"The cluster refuses the pods of {owner}: {refusals[0]['message']}"
-        yield Trouble((owner, "refused"), message, _REFUSAL_SECONDS)
+    )
+    return next(refusals, None)

@@ -11,6 +11,7 @@ from inferstack.kubernetes.watch.pods import PodWatch
 
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 _DELETION_SECONDS = 60
+_MOST_EVICTIONS = 3
 
 
 def _is(job: Manifest, *kinds: str) -> bool:
@@ -57,7 +58,15 @@ class DownloadWatch(PodWatch):
         return not self.current(pods)
 
     def fail_if_crashing(self, earlier: set[str]) -> None:
-        """The Job counts its own attempts."""
+        """The Job counts its own attempts, but no eviction, since a node may merely have been drained."""
+        evicted = [
+            crash for key, crash in self.crashes.items() if crash.ending == "Evicted" and key not in earlier
+        ]
+        if len(evicted) >= _MOST_EVICTIONS:
+            raise Failure(
+                f"Job {self.name} was evicted {len(evicted)} times: {evicted[-1].last_words}\n"
+                "  Its node lacks memory, or disk for the image. Choose others in cache.podOverrides."
+            )
 
     @cached_property
     def _uid(self) -> str | None:

@@ -1,4 +1,4 @@
-"""Waits for the edge's pods, and for the address that the cluster gives it."""
+"""Waits for the edge's pods, for the address that the cluster gives it, and for its URL to answer."""
 
 import contextlib
 import time
@@ -7,12 +7,14 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ClusterApi
-from inferstack.kubernetes.manifests.edge import ENDPOINT_LAG_SECONDS, ROUTE_APIS
+from inferstack.kubernetes.manifests.edge import ENDPOINT_LAG_SECONDS
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.watch.diagnosis import is_ready, name_of
 from inferstack.kubernetes.watch.pods import PodWatch
-
-_ADDRESS_SECONDS = 600
+from inferstack.kubernetes.watch.way_in import WayIn, read_report
+from inferstack.verify.public_url import UrlTrial, try_url
+from inferstack.verify.sleep import may_ask
+from inferstack.verify.waiting import Patience, show_wait
 
 
 class DeploymentWatch(PodWatch):
@@ -49,29 +51,57 @@ def reach_edge(settings: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
 
 
 class AddressWatch:
-    """Finds the `host` of the LoadBalancer Service or the Route `name`; `kind` says which."""
+    """Finds the `host` that the cluster gives `name`, whose `kind` is Service or Route."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
 
     def probe(self) -> None:
-        if not self._host(ClusterApi.from_settings(self.settings)):
-            raise Failure(f"{self.settings['name']} has no address.")
+        report = self._report(ClusterApi.from_settings(self.settings))
+        if not report.ready:
+            raise Failure(report.fault)
 
     def wait(self) -> Mapping[str, str]:
-        api, deadline = ClusterApi.from_settings(self.settings), time.monotonic() + _ADDRESS_SECONDS
-        while not (host := self._host(api)):
-            if time.monotonic() > deadline:
-                raise Failure(
-                    f"{self.settings['kind']} {self.settings['name']} got no address in time. "
-                    "See its events, or choose another edge.kubernetes.expose."
-                )
-            time.sleep(2)
-        return {"host": host}
+        api, patience = ClusterApi.from_settings(self.settings), Patience(self.settings["readySeconds"])
+        while not (report := self._report(api)).ready:
+            patience.endure(report.fault, report.advice, hopeless=report.refused)
+        return {"host": report.host}
 
-    def _host(self, api: ClusterApi) -> str | None:
-        kind = self.settings["kind"]
-        found = api.get(ROUTE_APIS.get(kind, "v1"), kind, self.settings["name"]) or {}
-        status = found.get("status", {})
-        entries = [found.get("spec", {}), *(status.get("loadBalancer", status).get("ingress") or [])]
-        return next((str(e[key]) for e in entries for key in ("host", "hostname", "ip") if e.get(key)), None)
+    def _report(self, api: ClusterApi) -> WayIn:
+        return read_report(api, self.settings["kind"], self.settings["name"])
+
+
+class UrlWatch(AddressWatch):
+    """Asks `url` for a token. Where this machine cannot, the way in must report itself ready.
+
+    Further settings: `private`, `caller` (a model, a key's name and a task), `keys` and `certificate`.
+    """
+
+    def probe(self) -> None:
+        api = ClusterApi.from_settings(self.settings)
+        report = self._report(api)
+        if fault := self._fault(report, self._try(report, probing=True)):
+            raise Failure(fault)
+
+    def wait(self) -> Mapping[str, str]:
+        api, patience = ClusterApi.from_settings(self.settings), Patience(self.settings["readySeconds"])
+        while fault := self._fault(report := self._report(api), trial := self._try(report, probing=False)):
+            patience.endure(fault, report.advice, hopeless=report.refused)
+        if trial.remark:
+            show_wait(f"warning: {trial.remark}")
+        return {"address": report.address}
+
+    def _fault(self, report: WayIn, trial: UrlTrial) -> str | None:
+        if trial.outcome == "works" or (trial.outcome == "untried" and report.ready):
+            return None
+        return " ".join([report.fault] * (not report.ready) + [trial.remark] * (trial.outcome == "broken"))
+
+    def _try(self, report: WayIn, *, probing: bool) -> UrlTrial:
+        settings = self.settings
+        if settings["private"]:
+            return UrlTrial("untried", f"{settings['url']} was not tried, as it is private.")
+        trusted = [*report.certificates, *filter(None, [settings.get("certificate")])]
+        if not settings.get("caller") or not may_ask(settings["caller"][0], settings, probing=probing):
+            return try_url(settings["url"], report.address, trusted, None)
+        model, key, task = settings["caller"]
+        return try_url(settings["url"], report.address, trusted, (model, task, settings["keys"][key]))

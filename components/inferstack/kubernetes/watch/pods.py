@@ -8,20 +8,27 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from inferstack.engines.weights import PERMANENT_FAILURE
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ClusterApi
 from inferstack.kubernetes.api_error import ApiError
-from inferstack.kubernetes.manifests.names import DEPLOYMENT, PART_OF, REVISION, Manifest
+from inferstack.kubernetes.manifests.names import REVISION, Manifest
 from inferstack.kubernetes.watch import diagnosis
+from inferstack.kubernetes.watch.causes import Cause
 from inferstack.kubernetes.watch.diagnosis import Crash, is_ready, is_terminating, name_of
+from inferstack.kubernetes.watch.waits import advice_for, look_around, waits_of
 from inferstack.verify.explain import explain
+from inferstack.verify.waiting import show_wait
 
 _ROUND_SECONDS = 2
-_OUTAGE_SECONDS = 90
+_OUTAGE_SECONDS = 900
+_QUIET_SECONDS = 6
+_REFUSAL_SECONDS = 20
 _CRASHES_IN_A_LOOP = 2
 _SLOW_CRASH_SECONDS = 60
 _MOST_PODS_SHOWN = 3
 _LOG_LINES = 400
+_HOPELESS_DOWNLOAD = ("download", f"exit code {PERMANENT_FAILURE}")
 # What the kubelet sends, with status 200, in place of a log that has been removed.
 _LOG_IS_GONE = ("unable to retrieve container logs", "failed to try resolving")
 
@@ -32,8 +39,9 @@ class PodWatch(ABC):
     name               the workload; the controllers that make its pods are named after it
     selector           its pods' labels
     revision           optional: only pods with this `REVISION` annotation count
-    timeoutSeconds     how long it may go on without one more pod becoming ready
+    timeoutSeconds     how long it may go on with no known cause, and without one more pod becoming ready
     schedulingSeconds  how long a pod may fit no node
+    admissionSeconds   optional: how long it may wait for Kueue
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
@@ -42,7 +50,9 @@ class PodWatch(ABC):
         self.crashes: dict[str, Crash] = {}
         self._logs: dict[str, str] = {}
         self._served: set[str] = set()
-        self._troubled_since: dict[tuple[str, str], float] = {}
+        self._waited: dict[tuple[str, Cause], float] = {}
+        self._shown: set[Cause] = set()
+        self._refused_for = 0.0
 
     @cached_property
     def api(self) -> ClusterApi:
@@ -81,19 +91,20 @@ class PodWatch(ABC):
     def wait(self) -> Mapping[str, str] | None:
         pods = self.pods()
         earlier = {crash.incarnation for pod in pods for crash in diagnosis.crashes(pod)}
-        answered = progressed = time.monotonic()
-        most_ready = 0
+        answered = judged = time.monotonic()
+        most_ready, unexplained, quiet = 0, 0.0, True
         while True:
             try:
                 awaited = self.awaited(pods)
                 if awaited is None:
                     self.verify(self.current(pods))
                     return None
-                self._fail_if_stuck(pods)
+                seconds, judged = time.monotonic() - judged, time.monotonic()
+                unexplained += 0 if self._fail_if_stuck(pods, seconds) else seconds
                 ready = sum(map(is_ready, self.current(pods)))
                 if ready > most_ready:
-                    most_ready, progressed = ready, time.monotonic()
-                if time.monotonic() - progressed > self.settings["timeoutSeconds"]:
+                    most_ready, unexplained = ready, 0
+                if unexplained > self.settings["timeoutSeconds"]:
                     raise Failure(self._timed_out(awaited, pods))
                 self._follow()
                 self.fail_if_crashing(earlier)
@@ -102,15 +113,21 @@ class PodWatch(ABC):
                 # A model may load for an hour, and a control plane may restart meanwhile.
                 if not error.transient or time.monotonic() - answered > _OUTAGE_SECONDS:
                     raise
+                if quiet:
+                    quiet = False
+                    show_wait(f"{self.name} waits for the cluster's API. {error}")
                 time.sleep(_ROUND_SECONDS)
+                judged = time.monotonic()
 
     def fail_if_crashing(self, earlier: set[str]) -> None:
         """Two crashes are a loop. One is enough where waiting for the second would take long."""
         counts = Counter(crash.pod for crash in self.crashes.values())
         if any(
             counts[crash.pod] >= _CRASHES_IN_A_LOOP
+            or (key not in earlier and (crash.container, crash.ending) == _HOPELESS_DOWNLOAD)
             or (
                 crash.seconds_run > _SLOW_CRASH_SECONDS
+                and crash.container != "download"
                 and key not in earlier
                 and crash.pod not in self._served
             )
@@ -149,23 +166,30 @@ class PodWatch(ABC):
             return "" if log.startswith(_LOG_IS_GONE) else log
         return ""
 
-    def _fail_if_stuck(self, pods: Sequence[Manifest]) -> None:
-        waiting = [pod for pod in self.current(pods) if pod.get("status", {}).get("phase") == "Pending"]
-        leaving = any(map(is_terminating, pods))
-        lacking = self.lacks_pods(pods) and not leaving
-        events = self.api.list("v1", "Event") if waiting or lacking else []
-        # Another deployment that is scaling down may be about to free the GPUs.
-        others = self.api.list("v1", "Pod", PART_OF) if waiting else []
-        making_room = any(is_terminating(pod) and DEPLOYMENT in pod["metadata"]["labels"] for pod in others)
-        scheduling = None if making_room else self.settings["schedulingSeconds"]
-        troubles = [trouble for pod in waiting for trouble in diagnosis.pod_troubles(pod, events, scheduling)]
-        if lacking:
-            troubles += diagnosis.refused_pods(self.name, events)
-        now = time.monotonic()
-        self._troubled_since = {t.key: self._troubled_since.get(t.key, now) for t in troubles}
-        evident = [t.message for t in troubles if now - self._troubled_since[t.key] >= t.patience]
+    def _fail_if_stuck(self, pods: Sequence[Manifest], seconds: float) -> bool:
+        """Adds `seconds` to each pod's wait. Returns whether any pod is in one, and so has its own limit."""
+        current = self.current(pods)
+        waits, evident = waits_of(current, look_around(self.api, current)), []
+        for wait in waits:
+            key = wait.pod, wait.cause
+            # A wait that is new may have begun just now.
+            self._waited[key] = waited = self._waited.get(key, -seconds) + seconds
+            if waited >= wait.seconds(self.settings):
+                verb = "start" if wait.cause.stage == "start" else "be scheduled"
+                lines = [f"Pod {wait.pod} cannot {verb}: {wait.said}", advice_for(wait, self.api)]
+                evident.append("\n  ".join(filter(None, lines)))
+            elif waited >= _QUIET_SECONDS and wait.cause not in self._shown:
+                self._shown.add(wait.cause)
+                show_wait(str(wait))
+        refusal = None
+        if self.lacks_pods(pods) and not any(map(is_terminating, pods)):
+            refusal = diagnosis.refusal_of_pods(self.name, self.api.list("v1", "Event"))
+        self._refused_for = self._refused_for + seconds if refusal else 0
+        if refusal and self._refused_for >= _REFUSAL_SECONDS:
+            evident.append(refusal)
         if evident:
             raise Failure("\n".join(evident[:_MOST_PODS_SHOWN]))
+        return bool(waits)
 
     def _timed_out(self, awaited: str, pods: Sequence[Manifest]) -> str:
         lines = [f"{self.name} still waits for {awaited} after {self.settings['timeoutSeconds']} s."]

@@ -256,7 +256,8 @@ def _defaults(
             [] if gpu else ["VLLM_CPU_OMP_THREADS_BIND=nobind", "VLLM_CPU_KVCACHE_SPACE={cpu_kv_cache_gib}"]
         )
     labels = {}
-    if gpu and gpu.name != "MI300X" and not isinstance(wanted.target.gpu, CustomGpu):
+    selected = getattr(wanted.target, "node_selector", None)
+    if gpu and not selected and gpu.name != "MI300X" and not isinstance(wanted.target.gpu, CustomGpu):
         labels["nvidia.com/gpu.product"] = tuple(_PRODUCTS.get(gpu.name, [f"NVIDIA-{gpu.name}"]))
     logs_prompts = not ollama and version_key(old.engine_version) < (0, 10, 1)
     cpu_memory = math.ceil(bytes_on_node / GIB) + tp * (1 + values["cpu_kv_cache_gib"])

@@ -12,13 +12,17 @@ from inferstack.plan.models.finder import ModelFinder, is_commit, lock_key
 from inferstack.plan.models.source import model_reference, named_models
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
+from inferstack.spec.stack import NO_SECRETS, Secrets
 
 
 def lock_models(
-    deployments: Mapping[str, Deployment], directory: Path, old: Mapping[str, LockedModel]
+    deployments: Mapping[str, Deployment],
+    directory: Path,
+    old: Mapping[str, LockedModel],
+    secrets: Secrets = NO_SECRETS,
 ) -> dict[str, LockedModel]:
-    """An entry for each Hub model and adapter. One of `old` keeps its commit, and gains what it lacks."""
-    finder = ModelFinder(directory, {})
+    """An entry for all that is downloaded. One of `old` keeps its commit, and gains what it lacks."""
+    finder = ModelFinder(directory, {}, secrets)
     models: dict[str, LockedModel] = {}
     problems: list[Problem] = []
     wanted = [it for name, spec in deployments.items() for it in named_models(spec, f"deployments.{name}")]
@@ -26,17 +30,19 @@ def lock_models(
     for path, spec in sorted(wanted, key=lambda item: bool(item[1].model_config_file)):
         try:
             reference = model_reference(spec, directory, path)
-            if reference.kind == "hub" and (key := lock_key(reference)) not in models:
+            if reference.is_remote and (key := lock_key(reference)) not in models:
                 models[key] = _completed(finder, reference, old.get(key), bool(spec.model_config_file), path)
         except Refusal as refusal:
             problems += refusal.problems
     adapters = (
-        (f"deployments.{n}.adapters.{a}", it) for n, s in deployments.items() for a, it in s.adapters.items()
+        (f"deployments.{n}.adapters.{a}", it, s)
+        for n, s in deployments.items()
+        for a, it in s.adapters.items()
     )
-    for path, written in adapters:
+    for path, written, spec in adapters:
         try:
-            reference = adapter_reference(written, directory, path)
-            if reference.kind == "hub" and (key := lock_key(reference)) not in models:
+            reference = adapter_reference(written, spec, directory, path)
+            if reference.is_remote and (key := lock_key(reference)) not in models:
                 models[key] = (
                     old[key] if key in old and old[key].commit else finder.adapter_from_hub(reference, path)
                 )

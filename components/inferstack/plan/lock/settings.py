@@ -8,6 +8,7 @@ from enum import Flag, auto
 from typing import Any
 
 from inferstack.plan.lock.values import LockedDeployment, Settings
+from inferstack.plan.node_labels import card_labels, chooses_card
 from inferstack.plan.remedies import stack_key
 from inferstack.plan.values import DeploymentPlan, ModelSource, Parsers
 from inferstack.spec.base import Spec
@@ -93,7 +94,6 @@ def given_settings(
     """What the user wrote, and nothing that we derive, so that a newer inferstack finds it the same."""
     card = target.gpu
     custom = isinstance(card, CustomGpu) and (card.memory_gib, card.compute_capability, card.resource_name)
-    by_label = isinstance(target, KubernetesTarget) and not target.node_selector and gpu and gpu.products
     written = spec.model_fields_set.intersection(_HELD_FIELDS | _OTHER_FIELDS)
     settings = {
         **{stack_key(field): _as_setting(getattr(spec, field)) for field in written},
@@ -102,10 +102,16 @@ def given_settings(
         "kind": target.kind,
         "gpu": " ".join(map(str, custom)) if custom else gpu and gpu.name,
         "gpuVendor": "none" if not gpu else "amd" if gpu.amd else "nvidia",
-        "nodesFoundBy": gpu.name if gpu and by_label else None,
+        "nodesFoundBy": _nodes_found_by(target, gpu),
         "gpusPerNode": target.gpus_per_node,
     }
     return {key: value for key, value in sorted(settings.items()) if value is not None}
+
+
+def _nodes_found_by(target: AnyTarget, gpu: Gpu | None) -> str | None:
+    if not gpu or not isinstance(target, KubernetesTarget) or chooses_card(target.node_selector):
+        return None
+    return gpu.name + " and nodeSelector" * bool(target.node_selector) if card_labels(gpu)[0] else None
 
 
 def omitted_settings(values: Mapping[str, Any], given: Settings) -> Settings:

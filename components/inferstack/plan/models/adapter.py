@@ -35,11 +35,11 @@ def at_adapter(path: str) -> Iterator[None]:
         raise Refusal(*own) from None
 
 
-def adapter_reference(written: str, directory: Path, path: str) -> ModelSource:
+def adapter_reference(written: str, spec: Deployment, directory: Path, path: str) -> ModelSource:
     with at_adapter(path):
         if os.path.isfile(directory / written.strip() / CONFIG_FILE):
             return ModelSource("folder", os.path.abspath(directory / written.strip()))
-        return model_reference(Deployment(model=written), directory, path)
+        return model_reference(Deployment(model=written, env=spec.env), directory, path)
 
 
 def require_adapter_files(names: Collection[str], place: str, path: str) -> None:

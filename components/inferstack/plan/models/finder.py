@@ -1,13 +1,12 @@
-"""Finds a deployment's model: in `modelConfig`, the lock file, the catalogue, a folder or the Hub."""
+"""Finds a deployment's model: in `modelConfig`, the lock file, the catalogue, a folder, the Hub or S3."""
 
 import difflib
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.lock.values import LockedModel
@@ -32,14 +31,13 @@ from inferstack.plan.models.config_json import (
 )
 from inferstack.plan.models.model import Model, from_config, weighed
 from inferstack.plan.models.ollama_tags import find_tag
+from inferstack.plan.models.remote import Listing, Remote
 from inferstack.plan.models.source import model_reference
 from inferstack.plan.models.tensors import parameter_count
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.documents import read_json
-
-if TYPE_CHECKING:
-    from inferstack.plan.models.hub import Hub, HubModel
+from inferstack.spec.stack import NO_SECRETS, Secrets
 
 
 def lock_key(reference: ModelSource) -> str:
@@ -53,10 +51,13 @@ def is_commit(revision: str | None) -> bool:
 class ModelFinder:
     """Finds models. It looks each up once, however many deployments serve it."""
 
-    def __init__(self, directory: Path, locked: Mapping[str, LockedModel], token: str | None = None) -> None:
+    def __init__(
+        self, directory: Path, locked: Mapping[str, LockedModel], secrets: Secrets = NO_SECRETS
+    ) -> None:
         self._directory = directory
         self._locked = locked
-        self._token = token
+        self._secrets = secrets
+        self._remotes: dict[tuple[str, str], Remote] = {}
         self._files: dict[str, Model] = {}
         self._found: dict[tuple[ModelSource, str | None], Model] = {}
         self._refused: dict[tuple[ModelSource, str | None], tuple[str, Refusal]] = {}
@@ -79,7 +80,7 @@ class ModelFinder:
         reference = model_reference(spec, self._directory, path)
         locked = self._locked.get(lock_key(reference))
         if (
-            reference.kind != "hub"
+            not reference.is_remote
             or find_model(reference.location)
             or (locked and locked.config is not None)
         ):
@@ -87,12 +88,14 @@ class ModelFinder:
         source = _hub_source(reference, locked) if locked else reference
         return Model(source, None, "beside modelConfig the Hub is not asked for it until `inferstack lock`")
 
-    def adapter(self, written: str, path: str, *, ask_hub: bool) -> tuple[ModelSource, dict[str, Any] | None]:
+    def adapter(self, written: str, spec: Deployment, path: str) -> tuple[ModelSource, dict[str, Any] | None]:
         """Where it is, and its config if that can be read."""
-        reference = adapter_reference(written, self._directory, path)
-        if reference.kind == "hub":
+        reference = adapter_reference(written, spec, self._directory, path)
+        if reference.is_remote:
             found = self._locked.get(lock_key(reference))
-            found = found or (self.adapter_from_hub(reference, path) if ask_hub else LockedModel())
+            found = found or (
+                LockedModel() if spec.model_config_file else self.adapter_from_hub(reference, path)
+            )
             return _hub_source(reference, found), found.config
         if reference.kind == "folder" and os.path.isdir(reference.location):
             return reference, adapter_in_folder(Path(reference.location), path)
@@ -102,19 +105,28 @@ class ModelFinder:
 
     def adapter_from_hub(self, reference: ModelSource, path: str) -> LockedModel:
         with at_adapter(path):
-            described = self.hub.describe(reference.location, reference.revision, path)
+            described = self._remote(reference).describe(reference.location, reference.revision, path)
             require_adapter_files(described.files, reference.location, path)
             place = reference.location, described.commit or reference.revision
             config = adapter_config(
-                self.hub.document(*place, CONFIG_FILE, path), self.hub.shapes(*place, WEIGHTS_FILE), path
+                self._remote(reference).document(*place, CONFIG_FILE, path),
+                self._remote(reference).shapes(*place, WEIGHTS_FILE),
+                path,
             )
         return _as_locked(described).model_copy(update={"config": config, "parameters": None})
 
-    @cached_property
-    def hub(self) -> "Hub":
-        from inferstack.plan.models.hub import Hub  # slow to import, and most plans never need it
+    def _remote(self, reference: ModelSource) -> Remote:
+        """Both are slow to import, and most plans need neither."""
+        place = reference.kind, reference.location
+        if place not in self._remotes and reference.kind == "s3":
+            from inferstack.plan.models.store import Store
 
-        return Hub(self._token)
+            self._remotes[place] = Store(reference, self._secrets.get("s3Credentials"))
+        elif place not in self._remotes:
+            from inferstack.plan.models.hub import Hub
+
+            self._remotes[place] = Hub(self._secrets.get("hfToken"))
+        return self._remotes[place]
 
     def hub_listing(self, reference: ModelSource, path: str) -> LockedModel:
         """What the Hub says of a model without sending a file."""
@@ -126,22 +138,24 @@ class ModelFinder:
         model, revision = reference.location, listed.commit or reference.revision
         config = {}
         if described.has_config:
-            config = _checked(self.hub.document(model, revision, "config.json", path), where)
-        if config and described.has_side_file and not describes_quantization(config):
-            config[SIDE_KEY] = _checked(self.hub.document(model, revision, SIDE_FILE, path), where, SIDE_FILE)
+            config = _checked(self._remote(reference).document(model, revision, "config.json", path), where)
+        if config and SIDE_FILE in described.files and not describes_quantization(config):
+            config[SIDE_KEY] = _checked(
+                self._remote(reference).document(model, revision, SIDE_FILE, path), where, SIDE_FILE
+            )
         if config and POOLING_FILE in described.files:
             config[POOLING_KEY] = True
-        size = listed.checkpoint_bytes or self.hub.header_bytes(model, revision)
+        size = listed.checkpoint_bytes or self._remote(reference).header_bytes(model, revision)
         return listed.model_copy(update={"config": config, "checkpoint_bytes": size})
 
-    def _describe(self, reference: ModelSource, path: str) -> "HubModel":
+    def _describe(self, reference: ModelSource, path: str) -> Listing:
         try:
-            return self.hub.describe(reference.location, reference.revision, path)
+            return self._remote(reference).describe(reference.location, reference.revision, path)
         except Refusal as refusal:
             raise Refusal(*(_with_suggestion(p, reference.location) for p in refusal.problems)) from None
 
     def _look_up(self, reference: ModelSource, spec: Deployment, path: str) -> Model:
-        hub = reference.kind == "hub"
+        hub = reference.is_remote
         locked = self._locked.get(lock_key(reference)) if hub else None
         entry = find_model(reference.location) if hub else None
         source = reference
@@ -162,7 +176,7 @@ class ModelFinder:
             found = self.from_hub(source, path)
             model = _from_hub(_hub_source(source, found), found, "its repository has no config.json")
             follows = (
-                "its newest commit is used, so a push to it restarts the replicas. Run `inferstack lock`."
+                "its newest revision is used, so a change to it restarts the replicas. Run `inferstack lock`."
             )
             return model if is_commit(source.revision) else replace(model, warnings=(f"model: {follows}",))
         if reference.kind == "ollama":
@@ -180,7 +194,7 @@ def _finished(model: Model) -> Model:
     source = model.source
     if not source.checkpoint_bytes:
         model = replace(model, source=replace(source, checkpoint_bytes=model.checkpoint_estimate))
-    if source.kind == "hub" and not is_commit(source.revision):
+    if source.is_remote and not is_commit(source.revision):
         return replace(model, warnings=("revision: no commit is pinned. Run `inferstack lock`.",))
     return model
 
@@ -190,7 +204,7 @@ def _from_entry(source: ModelSource, entry: Entry) -> Model:
     return Model(source, entry.facts, notes=(derived,) if entry.derived_from else ())
 
 
-def _as_locked(found: "HubModel") -> LockedModel:
+def _as_locked(found: Listing) -> LockedModel:
     return LockedModel(
         commit=found.commit if is_commit(found.commit) else None,
         gated=found.gated,
@@ -202,7 +216,7 @@ def _as_locked(found: "HubModel") -> LockedModel:
 
 def _hub_source(reference: ModelSource, found: LockedModel) -> ModelSource:
     revision = found.commit or reference.revision
-    return ModelSource("hub", reference.location, revision, found.gated, found.checkpoint_bytes)
+    return replace(reference, revision=revision, gated=found.gated, checkpoint_bytes=found.checkpoint_bytes)
 
 
 def _from_hub(source: ModelSource, found: LockedModel, if_no_config: str) -> Model:

@@ -1,7 +1,6 @@
 """Asks the Hugging Face Hub for a model's commit, config and tensor sizes. It never fetches weights."""
 
 import os
-from dataclasses import dataclass
 from typing import Any
 
 import huggingface_hub
@@ -10,23 +9,11 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.models.checkpoint import safetensors_bytes, stored_bytes
-from inferstack.plan.models.config_json import SIDE_FILE
+from inferstack.plan.models.remote import Listing
 from inferstack.spec.documents import parse_json
 
 _TIMEOUT_SECONDS = 15
 _PLAIN_DTYPES = {"BF16", "F16", "F32"}
-
-
-@dataclass(frozen=True)
-class HubModel:
-    commit: str | None
-    gated: bool
-    parameters: int | None
-    """None where tensors are packed, so that their count says little."""
-    checkpoint_bytes: int | None
-    has_config: bool
-    has_side_file: bool
-    files: tuple[str, ...] = ()
 
 
 class Hub:
@@ -34,7 +21,7 @@ class Hub:
         self._token = token.strip() if token else None
         self._endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
 
-    def describe(self, model: str, revision: str | None, path: str) -> HubModel:
+    def describe(self, model: str, revision: str | None, path: str) -> Listing:
         try:
             info = huggingface_hub.HfApi(self._endpoint, token=self._token).model_info(
                 model, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
@@ -44,13 +31,11 @@ class Hub:
         files = {file.rfilename: file.size or 0 for file in info.siblings or ()}
         counts = info.safetensors.parameters if info.safetensors else {}
         plain = counts if _PLAIN_DTYPES.issuperset(counts) else {}
-        return HubModel(
+        return Listing(
             commit=info.sha,
             gated=bool(info.gated or info.private),
             parameters=sum(plain.values()) or None,
             checkpoint_bytes=safetensors_bytes(files) or stored_bytes(plain) or None,
-            has_config="config.json" in files or not files,
-            has_side_file=SIDE_FILE in files,
             files=tuple(files),
         )
 

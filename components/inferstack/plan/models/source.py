@@ -2,13 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 from inferstack.errors import Problem, Refusal
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.values import ModelSource
 from inferstack.spec.deployment import Deployment
+
+T = TypeVar("T")
 
 _WORD = r"\w(?:[\w.-]{0,94}\w)?"
 _HUB_ID = re.compile(rf"{_WORD}(/{_WORD})?", re.ASCII)
@@ -19,8 +23,12 @@ _HUB_URL = re.compile(
 )
 _OLLAMA_TAG = re.compile(rf"{_WORD}(/{_WORD}){{0,2}}(:{_WORD})?", re.ASCII)
 _PVC = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?(/[\w.@+=-]+)*", re.ASCII)
+_S3 = re.compile(r"s3://[A-Za-z0-9][\w.-]{1,254}(/[^/]+)*", re.ASCII)
+_WHERE_THE_STORE_IS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_DEFAULT_REGION", "AWS_REGION")
 _REVISION = re.compile(r"\w[\w.+/-]{0,199}", re.ASCII)
-_FORMS = "Write a Hub id such as Qwen/Qwen3-8B, a folder such as ./model, or pvc://claim/path."
+_FORMS = (
+    "Write a Hub id such as Qwen/Qwen3-8B, a folder such as ./model, s3://bucket/path or pvc://claim/path."
+)
 
 
 def named_models(spec: Deployment, path: str) -> list[tuple[str, Deployment]]:
@@ -28,7 +36,7 @@ def named_models(spec: Deployment, path: str) -> list[tuple[str, Deployment]]:
     model, revision = spec.speculative.get("model"), spec.speculative.get("revision")
     if spec.engine != "vllm" or not isinstance(model, str) or model in ("ngram", "[ngram]", spec.model):
         return [(path, spec)]
-    draft = Deployment(model=model, revision=None if revision is None else str(revision))
+    draft = Deployment(model=model, revision=None if revision is None else str(revision), env=spec.env)
     return [(path, spec), (f"{path}.speculative", draft)]
 
 
@@ -44,7 +52,22 @@ def model_reference(spec: Deployment, directory: Path, path: str) -> ModelSource
     if revision and source.revision not in (None, revision):
         message = f"is {revision}, but the model's address says {source.revision}."
         raise Refusal(Problem(f"{path}.revision", message, "Keep one of the two."))
-    return ModelSource(source.kind, source.location, revision or source.revision)
+    store = tuple(
+        (name, spec.env[name]) for name in _WHERE_THE_STORE_IS if name in spec.env and source.kind == "s3"
+    )
+    return ModelSource(source.kind, source.location, revision or source.revision, store=store)
+
+
+def aws_settings(variables: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in variables.items() if name.startswith("AWS_")}
+
+
+def s3_variables(credentials: str) -> dict[str, str]:
+    """`inferstack:s3Credentials`, as boto3 reads them."""
+    parts = [part.strip() for part in credentials.split(":")]
+    if not 2 <= len(parts) <= 3 or not all(parts):
+        raise Refusal(Problem("s3Credentials", "is not ACCESS_KEY_ID:SECRET_ACCESS_KEY.", "Set it again."))
+    return dict(zip(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"), parts, strict=False))
 
 
 def _source(text: str, ollama: bool, directory: Path, path: str) -> ModelSource:
@@ -53,6 +76,11 @@ def _source(text: str, ollama: bool, directory: Path, path: str) -> ModelSource:
 
     if not text.isprintable() or not 0 < len(text) <= 1024:
         raise refusal("is not a model")
+    if text.lower().startswith("s3://"):
+        location = f"s3://{text[5:]}".rstrip("/")
+        if not _S3.fullmatch(location) or {".", ".."} & set(location.split("/")):
+            raise refusal("is not a bucket and a path within it", "Write s3://bucket/path.")
+        return ModelSource("s3", location)
     if text.startswith("pvc://"):
         location = text.removeprefix("pvc://").rstrip("/")
         if not _PVC.fullmatch(location) or ".." in location.split("/"):

@@ -1,0 +1,53 @@
+"""Requests for a deployment that has scaled to zero."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import requests
+
+from tests.integration.edge.replica import deployment
+from tests.testbed.waiting import eventually
+
+
+def asleep(bench, seconds, **settings):
+    sleeper, other = bench.replicas("ab")
+    sleeper.ready = False
+    edge = bench.edge(
+        [deployment("a", sleeper, wake_seconds=seconds), deployment("b", other, served="other")], settings
+    )
+    edge.await_replicas(0)
+    edge.await_replicas(1, "other")
+    return edge, sleeper
+
+
+def test_they_are_held_up_to_a_bound_and_one_that_left_is_never_run(bench):
+    edge, sleeper = asleep(bench, 120, maxQueuedRequests=100)
+
+    def held():
+        return edge.metric("haproxy_backend_current_sessions", proxy="model:chat")
+
+    with contextlib.suppress(requests.Timeout):
+        edge.chat(text="left", timeout=0.5)
+    eventually(lambda: held() == 0)
+    with ThreadPoolExecutor(100) as pool:
+        replies = [pool.submit(edge.chat, text="x" * 10**6 * (n == 0)) for n in range(100)]
+        eventually(lambda: held() == 100)
+        extra = edge.chat()
+        assert (extra.status_code, extra.headers["Retry-After"]) == (503, "30")
+        assert edge.chat("other").ok and held() == 100
+        sleeper.ready = True
+        assert [it.result().status_code for it in replies] == [200] * 100
+    assert len(sleeper.seen) == 100
+
+
+def test_they_are_held_for_a_time(bench):
+    edge, _ = asleep(bench, 1)
+    late = edge.chat()
+    assert (late.status_code, late.json()["error"]["code"]) == (503, "model_waking") and late.headers[
+        "Retry-After"
+    ]
+
+
+def test_a_load_balancer_gets_its_200_from_the_root_with_no_key(bench):
+    edge, _ = asleep(bench, 1)
+    assert edge.request("GET", "/", key=None).status_code == 200
