@@ -48,7 +48,7 @@ def test_its_lock_of_every_public_config_gives_what_the_config_itself_gives(rele
         run([release.python, "-m", "inferstack", "lock", file], cwd=tmp_path, env=os.environ)
     stored = json.loads((tmp_path / "inferstack.all.lock").read_text())["models"]
     sized = [name for name in deployments if "facts" in stored[f"org/{name}"]]
-    # This copy lacks the list of modules that Meta left unquantized, which the release assumed.
+    # This copy's list of unquantized modules is cut short, and the release assumed the whole one.
     sized = [name for name in sized if "fbgemm_fp8" not in str(configs[f"org/{name}"])]
     from_lock = plan_json(plan_file(file))["deployments"]
     assert from_lock.keys() == deployments.keys() and len(sized) >= 50
