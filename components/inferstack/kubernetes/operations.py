@@ -15,7 +15,7 @@ from inferstack.kubernetes.doctor.controller import Controller
 from inferstack.kubernetes.doctor.examination import examine
 from inferstack.kubernetes.manifests.engine import EngineInputs, EngineObjects
 from inferstack.kubernetes.manifests.footprint import Footprint
-from inferstack.kubernetes.manifests.names import Manifest, engine_selector, present
+from inferstack.kubernetes.manifests.names import Manifest, edge_selector, engine_selector, present
 from inferstack.kubernetes.watch.diagnosis import (
     crashes,
     is_finished,
@@ -104,6 +104,18 @@ class KubernetesOperations(ABC):
             )
         return self.api.log(name_of(pod), engine_container(pod), lines)
 
+    def access_log(self, lines: int) -> str:
+        """Of every pod, in the order of time."""
+        selector = {**self.footprint.scope.labels, **edge_selector(self.footprint.edge_name)}
+        pods = [
+            pod for pod in self.api.list("v1", "Pod", selector) if pod["status"].get("phase") == "Running"
+        ]
+        if not pods:
+            raise Failure(f"The edge has no running pod in namespace {self.footprint.namespace}. Run `up`.")
+        logged = [line for pod in pods for line in self.api.log(name_of(pod), "haproxy", lines).splitlines()]
+        # A request's line starts with its time. HAProxy's own messages go first.
+        return "\n".join(sorted(logged, key=lambda line: line * line.startswith('{"time"'))[-lines:])
+
     def restart(self, plan: DeploymentPlan, replica: int) -> None:
         pods, target = self._pods(plan, replica), self.footprint.target
         settings = {
@@ -113,6 +125,7 @@ class KubernetesOperations(ABC):
             "replaced": [pod["metadata"]["uid"] for pod in pods],
             "size": plan.topology.nodes,
             "model": plan.served_name,
+            "task": plan.task,
             "timeoutSeconds": plan.startup_timeout_seconds + plan.spec.drain_seconds,
             "schedulingSeconds": target.scheduling_timeout_seconds,
         }

@@ -54,6 +54,9 @@ class _Tenant:
             f"--pod={_pod(plan, replica, rank)} --tail={lines}"
         )
 
+    def access_log(self, lines: int) -> str:
+        raise Failure("Run:ai has its own gateway, so there is no edge to have a log.")
+
     def restart(self, plan: DeploymentPlan, replica: int) -> None:
         """The API can only scale, and scaling down stops the last replica."""
         workloads, overview = self._find(plan)
@@ -74,7 +77,9 @@ class _Tenant:
     def _wait_for(self, workload: Awaited, plan: DeploymentPlan, replicas: int) -> None:
         pods, port = replicas * plan.topology.nodes, serving_port(self._target)
         workload.until(
-            lambda: require_serving(workload, pods=pods, served_name=plan.served_name, port=port),
+            lambda: require_serving(
+                workload, pods=pods, served_name=plan.served_name, task=plan.task, port=port
+            ),
             plan.startup_timeout_seconds,
             "`inferstack status` shows how far it is.",
         )
