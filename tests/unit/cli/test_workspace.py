@@ -22,7 +22,9 @@ def pulumi_calls(monkeypatch):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("Pulumi.*.yaml")), ids=lambda path: path.name)
-def test_a_secret_that_only_a_comment_names_comes_from_the_environment(example, tmp_path, pulumi_calls):
+def test_a_secret_that_only_a_comment_names_comes_from_the_environment(
+    example, tmp_path, pulumi_calls, monkeypatch
+):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     shutil.copy(example, tmp_path)
     shutil.copytree(ROOT / "examples/adapter", tmp_path / "examples/adapter")
