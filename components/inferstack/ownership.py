@@ -9,6 +9,8 @@ Owner = Mapping[str, str]
 """An `id`, and a `name` for people."""
 
 TAKE_OVER = "INFERSTACK_TAKE_OVER"
+OWNER_HEADER = "X-Inferstack-Owner"
+"""The rank script reads it, and stands alone."""
 UNMARKED: Owner = {"id": "unmarked", "name": "a stack of this name that has left no mark"}
 
 

@@ -12,7 +12,7 @@ from inferstack.edge.replies import refuse
 from inferstack.edge.routes import SIMPLE_ROUTE
 from inferstack.edge.secret_files import CREDENTIALS_FILE, OWNERS_FILE, authority_file
 from inferstack.edge.syntax import Section, map_file
-from inferstack.engines.scripts.rank import OWNER_HEADER
+from inferstack.ownership import OWNER_HEADER
 from inferstack.spec.edge import Edge
 
 # A GPU batches this many requests at almost no cost, so a warm cache is worth more than an even spread.

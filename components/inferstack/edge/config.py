@@ -8,7 +8,7 @@ from inferstack.edge.addresses import host_and_port, host_problems
 from inferstack.edge.answers import own_answers
 from inferstack.edge.backend import pool_backend
 from inferstack.edge.frontend import public_frontend
-from inferstack.edge.models import every_pool, served_models
+from inferstack.edge.models import ServedModel, every_pool, served_models
 from inferstack.edge.ollama import trial_entrance
 from inferstack.edge.pools import ModelPool
 from inferstack.edge.replies import failure_replies
@@ -43,8 +43,12 @@ def edge_files(edge: Edge, backends: Sequence[Backend], site: Site) -> dict[str,
     whole.add("use_backend %[var(req.pool)]")
     whole.include(public_frontend(edge, models, site))
     whole.include(own_answers(edge, models))
+    leading_to: dict[str, list[ServedModel]] = {pool.name: [] for pool in pools}
+    for model in models:
+        for name in {pool.name for pool in model.routes.values()}:
+            leading_to[name].append(model)
     for pool in pools:
-        whole.include(pool_backend(edge, pool, [model for model in models if pool in model.routes.values()]))
+        whole.include(pool_backend(edge, pool, leading_to[pool.name]))
     return {"haproxy.cfg": whole.text(), **dict(sorted(whole.files.items()))}
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from inferstack.edge.pools import ModelPool, pool_named, pools_of, served_name_problems, slug
 from inferstack.edge.routes import ROUTES
@@ -19,7 +20,7 @@ class ServedModel:
     """The name that the engine knows."""
     pool: ModelPool
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Its name as it can stand in HAProxy's syntax."""
         return slug(self.name)
@@ -28,11 +29,12 @@ class ServedModel:
     def task(self) -> Task:
         return self.pool.backends[0].task
 
-    @property
+    @cached_property
     def routes(self) -> dict[str, ModelPool]:
         """Each route that it takes, and where that goes."""
         taken = (path for path, route in ROUTES.items() if any(map(route.reaches, self.pool.backends)))
-        return {path: part for path in taken if (part := self.pool.part(ROUTES[path].engine))}
+        parts = {engine: self.pool.part(engine) for engine in (None, "vllm", "ollama")}
+        return {path: part for path in taken if (part := parts[ROUTES[path].engine])}
 
     def allowed(self, key: ApiKey) -> bool:
         return key.may_use(self.name) or key.may_use(self.engine_name)
