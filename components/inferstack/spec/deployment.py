@@ -65,7 +65,7 @@ class Deployment(Spec):
     """A model, and how much of it."""
 
     model: Text
-    """A Hub id or URL, a folder, `pvc://claim/path`, or an Ollama tag."""
+    """A Hub id or URL, `s3://bucket/path`, a folder, `pvc://claim/path`, or an Ollama tag."""
     revision: Text | None = None
     """A Hub commit, tag or branch. Without it: the lock file's commit, else the newest."""
     model_config_file: Text | None = Field(default=None, alias="modelConfig")
@@ -91,7 +91,7 @@ class Deployment(Spec):
     task: Task | None = None
     """What the model is served for. Without it: what the model's files say."""
     adapters: Annotated[dict[Text, Text], Field(max_length=200)] = Field(default_factory=dict)
-    """LoRA adapters, by the name that clients ask for: a Hub id or URL, a folder, or `pvc://claim/path`."""
+    """LoRA adapters, by the name that clients ask for: each written as `model` is."""
     replicas: Count = 1
     """Whole copies of the model. 0 frees the GPUs."""
     weight: Annotated[Count, Field(le=256)] = 100

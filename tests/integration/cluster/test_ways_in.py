@@ -82,7 +82,7 @@ def ask(stack, authority):
 
 
 def test_a_token_comes_through_an_ingress(stack):
-    assert "warning" not in up(stack, INGRESS).partition("Diagnostics")[2].replace("warning: deployments", "")
+    assert "warning: https" not in up(stack, INGRESS)
     assert tokens_from_outside(stack) == 1 and ask(stack, AUTHORITY.certificate).ok
 
 

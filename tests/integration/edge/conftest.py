@@ -13,6 +13,7 @@ def _assert_no_alert(edge):
     alerts = [line for line in edge.log_file.read_text().splitlines() if line.startswith("[ALERT]")]
     # 2.6.12 can crash as it frees its memory, after its last stream. An earlier crash fails the test itself.
     expected = "has no server available|exited with code|exit-on-failure"
+    expected += "|'hold': (aborting|yield)"  # how HAProxy says that a held client has left
     assert [line for line in alerts if not re.search(expected, line)] == []
 
 

@@ -20,7 +20,12 @@ _KUEUE_PORT, _KEDA_PORT = 9445, 9446
 @contextlib.contextmanager
 def _running(cluster, name, command, port, **environment):
     log = cluster.layout.logs / f"{name}.log"
-    env = {"PATH": os.environ["PATH"], "KUBECONFIG": str(cluster.layout.inner_kubeconfig), **environment}
+    env = {
+        "PATH": os.environ["PATH"],
+        "KUBECONFIG": str(cluster.layout.inner_kubeconfig),
+        "HOME": str(cluster.layout.run),
+        **environment,
+    }
     with cluster.network(), log.open("w") as output:
         process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
     try:

@@ -53,7 +53,7 @@ class Images:
     def fake_vllm_with_boto3(self):
         """As vLLM's own image has it."""
         site = Path(boto3.__file__).parents[1]
-        modules = ("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3", "six.py")
+        modules = ("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "urllib3")
         files = {f"/usr/local/lib/python3.11/dist-packages/{name}": site / name for name in modules}
         engine = _TESTBED / "fake_vllm.py"
         name = _name("fake-vllm-boto3", boto3.__version__, engine)

@@ -160,8 +160,6 @@ class Compiled:
     def __init__(self, command: list[str], rank: int) -> None:
         self.folder = Path(setting("COMPILED"))
         self.cache = Path(os.environ["XDG_CACHE_HOME"])
-        for name, part in COMPILE_CACHES.items():
-            os.environ.setdefault(name, str(self.cache / part))
         packages = sorted(f"{it.metadata['Name']} {it.version}" for it in importlib.metadata.distributions())
         settings = sorted(
             it for it in os.environ.items() if re.match(r"(VLLM_(?!HOST_IP)|TORCH|TRITON)", it[0])
@@ -177,6 +175,8 @@ class Compiled:
         self.rank, self.key = rank, hashlib.sha256(json.dumps(made_from).encode()).hexdigest()[:24]
         self.archive = self.folder / f"{rank}-{self.key}.tar"
         self.restored = False
+        for name, part in COMPILE_CACHES.items():
+            os.environ.setdefault(name, str(self.cache / part))
 
     def restore(self) -> None:
         if self.archive.exists():

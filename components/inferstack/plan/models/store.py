@@ -81,5 +81,5 @@ class Store:
         except Exception as error:
             own = str(error) if isinstance(error, DownloadError) else store_fault(error)
             said = own or f"the store cannot be reached ({type(error).__name__})."
-            fix = "After `inferstack lock` a plan needs no access. Or give modelConfig, a config.json to plan from."
+            fix = "After `inferstack lock` a plan needs no access. Or give modelConfig, to plan from."
             raise Refusal(Problem(f"{path}.model", f"{model}: {said}", fix)) from None

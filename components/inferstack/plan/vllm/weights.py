@@ -58,8 +58,13 @@ def _bytes_per_rank(layer: Layer, how: _Loading) -> int:
     """vLLM gives every matrix, and each part of a fused one, two LoRA factors, used or not."""
     matrices = ((it, shard(it, how.tp, how.whole_experts)) for it in layer.tensors if it.part)
     return how.dtype_bytes * sum(
-        held.copies * (len(it.outputs) * held.inputs + held.outputs) for it, held in matrices
+        held.copies * (_parts(it) * held.inputs + held.outputs) for it, held in matrices
     )
+
+
+def _parts(tensor: Tensor) -> int:
+    """Keys and values are one axis."""
+    return len(tensor.outputs) + any(name.endswith("qkv_proj") for name in tensor.modules)
 
 
 def _tower_bytes(config: EngineConfig, tp: int) -> int:
