@@ -9,7 +9,7 @@ from tools.vllm_tables.sources import Source, assigned, strings
 
 _PARSERS = r"vllm/(engine/arg_utils|entrypoints/(cli/serve|(openai|launchers|common)/cli_args))\.py"
 _TYPES = (
-    r"vllm/(config(/.*)?|logger|model_executor/layers/quantization/__init__"
+    r"vllm/(config(/.*)?|logger|model_executor/(layers/quantization|model_loader)/__init__"
     r"|entrypoints/(chat_utils|(openai|launchers|common)/cli_args))\.py"
 )
 # In the order in which vLLM tries them. A flag of any other type takes some text.
@@ -44,6 +44,10 @@ class _Types:
             parts = [self.aliases[node.id]]
         elif isinstance(node, ast.Constant):
             return set(), [] if node.value is None else [str(node.value)]
+        elif head in self.classes and any(
+            ast.unparse(it).startswith("dict") for it in self.classes[head].bases
+        ):
+            return {"dict"}, []
         else:
             return {head}, []
         found = [self.members(part) for part in parts]
@@ -71,9 +75,10 @@ def _declared(source: Source) -> Iterator[Fact]:
         classes = dict(re.findall(r"(\w+) = get_kwargs\((\w+)\)\n", text))
         retyped = set(re.findall(r"(\w+)(?:_kwargs|'\])\['(?:type|action)'\] = ", text))
         retyped.add("max_model_len")  # it takes `auto` too
+        named = dict(re.findall(r"(\w+_kwargs) = (\w+\['\w+'\])\n", text))
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".add_argument"):
-                yield from _added(node, types, classes, retyped)
+                yield from _added(node, types, classes, retyped, named)
         for field, annotation in types.fields("FrontendArgs").items() if "class FrontendArgs" in text else ():
             yield from _from_annotation(f"--{field.replace('_', '-')}", annotation, types, field in retyped)
     speculative = types.fields("SpeculativeConfig")
@@ -84,13 +89,17 @@ def _declared(source: Source) -> Iterator[Fact]:
     yield from (("quantizations", name, "deprecated") for name in strings(*deprecated))
 
 
-def _added(call: ast.Call, types: _Types, classes: dict[str, str], retyped: set[str]) -> Iterator[Fact]:
+def _added(
+    call: ast.Call, types: _Types, classes: dict[str, str], retyped: set[str], named: dict[str, str]
+) -> Iterator[Fact]:
+    """`named` are variables that hold one field's arguments."""
     names = sorted((it for it in strings(*call.args) if it[0] == "-"), key=lambda it: not it.startswith("--"))
     if not names:
         return
     flag, given = names[0], {keyword.arg: keyword.value for keyword in call.keywords}
     yield from (("aliases", other, flag) for other in names[1:])
-    field = re.search(r"(\w+)\['(\w+)'\]", ast.unparse(given[None])) if None in given else None
+    spread = ast.unparse(given[None]) if None in given else ""
+    field = re.search(r"(\w+)\['(\w+)'\]", named.get(spread, spread))
     if field and (annotation := types.fields(classes.get(field[1], "")).get(field[2])):
         yield from _from_annotation(flag, annotation, types, field[2] in retyped)
         return
@@ -121,3 +130,5 @@ def _from_annotation(flag: str, annotation: ast.expr, types: _Types, retyped: bo
         yield from (("fields", flag, field) for field in types.fields(config))
     if not names:
         yield from (("choices", flag, value) for value in values)
+    elif names == {"str"}:  # a plugin may add more
+        yield from (("usualChoices", flag, value) for value in values)

@@ -8,6 +8,16 @@ from tools.vllm_tables import Fact
 from tools.vllm_tables.sources import Source, assigned, strings
 
 _FEATURES = {"SupportsPP": "pipeline", "SupportsLoRA": "lora"}
+_GROUPS = {
+    "_TEXT_GENERATION_MODELS": "generate",
+    "_MULTIMODAL_MODELS": "generate",
+    "_EMBEDDING_MODELS": "embed",
+    "_LATE_INTERACTION_MODELS": "late interaction",
+    "_REWARD_MODELS": "rewards",
+    "_TOKEN_CLASSIFICATION_MODELS": "classification",
+    "_SEQUENCE_CLASSIFICATION_MODELS": "rerank",
+    "_CROSS_ENCODER_MODELS": "rerank",
+}
 _CLASS = re.compile(r"^class (\w+)(?:\[.*\])?\(([^:]*?)\):", re.MULTILINE)
 _PARSER_FLAGS = {"tool": "--tool-call-parser", "reasoning": "--reasoning-parser"}
 _READ = r"os\.(getenv|environ\.get)\([^()]*\)|os\.environ\[[^]]*\]"
@@ -24,6 +34,7 @@ def architecture_facts(source: Source) -> Iterator[Fact]:
                     yield "removedArchitectures", architecture
                     continue
                 yield "architectures", architecture
+                yield from [("architectures", architecture, _GROUPS[name])] if name in _GROUPS else ()
                 ancestors = _ancestors(strings(*entry.elts)[-1], bases)
                 yield from (("architectures", architecture, _FEATURES[it]) for it in ancestors & {*_FEATURES})
 

@@ -143,11 +143,11 @@ class HaproxyEdge(pulumi.ComponentResource):
         if running.way_in:
             watch, settings = running.way_in
             rows = ([model, key, task] for model, (key, task) in callers.items())
-            caller = min(rows, key=lambda it: it[0] in sleepers, default=None)
+            caller = next((row for row in rows if row[0] not in sleepers), None)
             self.ready = Watcher(
                 f"{name}-url",
                 watch=watch,
-                settings={**settings, "url": running.url, "caller": caller, **asleep},
+                settings={**settings, "url": running.url, "caller": caller},
                 secrets={
                     **{key: it for key, it in running.access_settings.items() if key == "kubeconfig"},
                     "keys": keys.apply(lambda every: {caller[1]: every[caller[1]]} if caller else {}),

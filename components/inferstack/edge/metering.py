@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from inferstack.edge.models import ServedModel
-from inferstack.edge.replies import refuse_early
+from inferstack.edge.replies import refuse, refuse_early
 from inferstack.edge.syntax import Section, map_file
 from inferstack.spec.edge import Edge
 
@@ -35,7 +35,9 @@ def pool_rules(context_tokens: int) -> list[str]:
     """For a pool's backend, before the members of the body are added."""
     return [
         "http-request del-header Accept-Encoding",
-        "http-request lua.ask_for_usage if { var(txn.route) -m end /completions } { req.body -m sub stream }",
+        "http-request lua.ask_for_usage if { var(txn.route) -m end /completions }"
+        r" { req.body -m sub stream \\u006 \\u007 }",
+        refuse(400, "invalid_body", "stream must be true or false.") + " if { var(req.odd_stream) -m found }",
         f"filter lua.meter {context_tokens}",
     ]
 

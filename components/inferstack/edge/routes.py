@@ -29,6 +29,6 @@ ROUTES: dict[str, Route] = {
     **dict.fromkeys(("/v1/rerank", "/v2/rerank", "/rerank", "/v1/score", "/score"), Route("rerank", "vllm")),
     **dict.fromkeys(("/tokenize", "/detokenize"), Route(None, "vllm")),
     **dict.fromkeys(("/api/generate", "/api/chat", SIMPLE_ROUTE), Route("generate", "ollama")),
-    "/api/embed": Route("embed", "ollama"),
+    **dict.fromkeys(("/api/embed", "/api/embeddings"), Route("embed", "ollama")),
     "/api/show": Route(None, "ollama"),
 }

@@ -12,11 +12,11 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
 from inferstack.edge.addresses import host_and_port
+from inferstack.edge.sleep import may_ask
 from inferstack.errors import Failure
 from inferstack.resources.dynamic import resolve
 from inferstack.resources.owner import this_checkout
 from inferstack.verify.completion import direct_session, require_token
-from inferstack.verify.sleep import may_ask
 
 _PROBE_SECONDS = 30
 _TOKEN_SECONDS = 120

@@ -1,11 +1,14 @@
 """What a cluster's API raises. It is apart from the client, which takes a second to import."""
 
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from inferstack.errors import Failure
 
 T = TypeVar("T")
+OUTAGE_SECONDS = 900
+"""An upgrade of a control plane takes its API away for minutes."""
 
 
 class ApiError(Failure):
@@ -28,3 +31,14 @@ def if_allowed(ask: Callable[..., T], *arguments: Any) -> T | None:
         if error.status != 403:
             raise
     return None
+
+
+def through_outages(ask: Callable[..., T], *arguments: Any) -> T:
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return ask(*arguments)
+        except ApiError as error:
+            if not error.transient or time.monotonic() > deadline:
+                raise
+        time.sleep(2)

@@ -43,9 +43,9 @@ def _require_provisioner(api: "ClusterApi", manifest: Manifest) -> None:
     classes = if_allowed(api.list, "storage.k8s.io/v1", "StorageClass")
     fault = None if classes is None else class_fault(classes, wanted, mode)
     # A volume that was made by hand needs no provisioner, and its class needs no object.
-    if fault and not any(
-        _class(it) == wanted and mode in it["spec"]["accessModes"]
-        for it in if_allowed(api.list, "v1", "PersistentVolume") or ()
+    volumes = if_allowed(api.list, "v1", "PersistentVolume") if fault else None
+    if volumes is not None and not any(
+        _class(it) == wanted and mode in it["spec"]["accessModes"] for it in volumes
     ):
         raise Failure(
             f"Claim {manifest['metadata']['name']} cannot be made. {fault}\n  {other_storage(classes or [])}"

@@ -8,7 +8,7 @@ from typing import Any
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.artifacts import off_the_volume
 from inferstack.plan.flags import read_flags
-from inferstack.plan.models.adapter import SHAPES_KEY, layer_of
+from inferstack.plan.models.adapter import SHAPES_KEY, UNSUPPORTED, layer_of
 from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.models.finder import ModelFinder, is_commit
 from inferstack.plan.models.model import Model
@@ -64,6 +64,10 @@ def find_adapters(
     if rank < max(known, default=0):
         message = f"--max-lora-rank {rank} is below an adapter's rank of {max(known)}."
         raise Refusal(Problem(f"{path}.extraArgs", message, "Remove it, and it follows from the adapters."))
+    if (_number(flags, "--max-cpu-loras") or slots) < slots:
+        raise Refusal(
+            Problem(f"{path}.extraArgs", f"--max-cpu-loras is below the {slots} on the GPU.", "Remove it.")
+        )
     ours = {"--max-lora-rank": rank, "--max-loras": slots, "--max-cpu-loras": max(slots, len(artifacts))}
     words = [word for flag, value in ours.items() if flag not in flags for word in (flag, str(value))]
     return Adapters(
@@ -121,6 +125,11 @@ def _faults(config: Mapping[str, Any], facts: ModelFacts | None) -> Iterator[tup
         "uses DoRA": config.get("use_dora"),
         "replaces whole modules (modules_to_save)": isinstance(saved, list)
         and set(map(str, saved)) - {"score", "classifier"},
+        **{f"sets {key}": config.get(key) for key in UNSUPPORTED},
+        "was made on changed base weights (init_lora_weights)": re.match(
+            "pissa|olora|corda|loftq", str(config.get("init_lora_weights")).lower()
+        ),
+        "has no rank": _rank(config) < 1,
         "has biases": config.get("bias", "none") != "none",
         f"has a rank of {_rank(config)}, over {_RANKS[-1]}": _rank(config) > _RANKS[-1],
     }
@@ -136,6 +145,28 @@ def _faults(config: Mapping[str, Any], facts: ModelFacts | None) -> Iterator[tup
             yield f"is for a hidden size of {shape[side]}, and the model's is {facts.hidden}.", other
         elif (layer_of(name) or 0) >= len(facts.layers) + len(facts.draft_layers):
             yield f"reaches layer {layer_of(name)}, and the model has {len(facts.layers)} layers.", other
+        elif len(shape) == 2 and (fault := _misfit(name, shape, facts)):
+            yield fault, other
+
+
+def _misfit(name: str, shape: list[int], facts: ModelFacts) -> str | None:
+    """vLLM would copy a factor that is too small into a part of its own, and answer wrongly."""
+    tensors = (*facts.layers, *facts.draft_layers)[layer_of(name) or 0].tensors
+    found = re.search(r"(\w+\.(\w+))\.lora_([AB])\.", name)
+    if not found:
+        return None
+    module, reads, size = found[2], found[3] == "A", shape[found[3] == "A"]
+    fused = next((it.outputs for it in tensors if any(m.endswith("qkv_proj") for m in it.modules)), ())
+    own = next((it for it in tensors if found[1] in it.modules), None)
+    if not reads and module in ("k_proj", "v_proj") and len(fused) > 1:
+        fits = abs(2 * size - fused[1].size) <= fused[1].size / 4  # keys may be longer than values
+    elif not reads and own and (module == "up_proj" or (module == "q_proj" and fused)):
+        fits = size == own.outputs[0].size
+    elif reads and own:
+        fits = size == own.inputs.size
+    else:
+        fits = not reads or size in {axis.size for it in tensors for axis in (it.inputs, *it.outputs)}
+    return None if fits else f"has a {module} of the width {size}, which the model's does not have."
 
 
 def _doubts(adapter: Artifact, config: Mapping[str, Any] | None, model: Model) -> Iterator[str]:

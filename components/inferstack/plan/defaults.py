@@ -56,7 +56,9 @@ def choose_defaults(
         weights_gib = weights_bytes / GIB / sizing.topology.nodes
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
     quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
-    image_gib = _STOCK_IMAGE_GIB if in_pods and gpu and engine.release.stock else 0
+    # To OpenShift's autoscaler, a machine set with no nodes has no disk.
+    asks_for_disk = isinstance(target, KubernetesTarget) and not target.openshift
+    image_gib = _STOCK_IMAGE_GIB if asks_for_disk and gpu and engine.release.stock else 0
     by_label = isinstance(target, KubernetesTarget) and not chooses_card(target.node_selector)
     labels, other_labels = card_labels(gpu) if gpu and by_label else ({}, {})
     return Defaults(

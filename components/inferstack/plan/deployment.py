@@ -28,7 +28,7 @@ from inferstack.plan.models.finder import ModelFinder
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.request import Request
 from inferstack.plan.supported import unsupported_deployment_keys
-from inferstack.plan.task import choose_task, task_flags
+from inferstack.plan.task import as_pooling, choose_task, task_flags
 from inferstack.plan.values import DeploymentPlan, Parsers
 from inferstack.plan.vllm import planner as vllm
 from inferstack.plan.vllm.media import media_problems
@@ -109,9 +109,8 @@ def plan_on_target(
     problems = list(_setting_problems(spec, resolved, engine, path))
     try:
         model, draft = find_artifacts(finder, spec, path)
-        task = choose_task(spec, model, path)
-        if task != "generate" and model.facts:  # vLLM builds no head for it
-            model = replace(model, facts=replace(model.facts, head=None))
+        task = choose_task(spec, model, engine.release, path)
+        model = model if task == "generate" else as_pooling(model)
         request = Request(path, spec, model, resolved.gpu, resolved.pool, engine, None, seeks_fixes, draft)
         request = replace(
             request, task=task, adapters=find_adapters(finder, spec, model, engine.release, path)

@@ -97,8 +97,12 @@ def card_labels(gpu: Gpu) -> tuple[Labels, Labels]:
     on_gke, on_aws, machines = _CLOUDS.get(gpu.name, ((), "", ()))
     named = {f"{it}/instance-gpu-name": (on_aws,) if on_aws else () for it in _AWS}
     sizes = _OTHER_MEMORY_MIB.get(gpu.name)
-    others = [machine for name, (_, _, every) in _CLOUDS.items() if name != gpu.name for machine in every]
-    return (
-        {**makers, _GKE: on_gke, **named, INSTANCE_TYPE: machines},
-        {**{f"{it}/instance-gpu-memory": sizes for it in _AWS if sizes}, INSTANCE_TYPE: (*others, *_SLICES)},
-    )
+    rest = [it for name, it in _CLOUDS.items() if name != gpu.name]
+    other_names = tuple(sorted({name for _, name, _ in rest} - {"", on_aws}))
+    others = {
+        _GKE: tuple(name for names, _, _ in rest for name in names),
+        **dict.fromkeys(named, other_names),
+        **{f"{it}/instance-gpu-memory": sizes for it in _AWS if sizes},
+        INSTANCE_TYPE: (*(machine for _, _, every in rest for machine in every), *_SLICES),
+    }
+    return {**makers, _GKE: on_gke, **named, INSTANCE_TYPE: machines}, others

@@ -138,7 +138,7 @@ class KubernetesTarget(TargetBase):
     rdma: Rdma | None = None
     """Without it, NCCL uses TCP between nodes."""
     scheduling_timeout_seconds: Positive = 600
-    """How long a pod may fit no node before `up` fails, while no autoscaler says yes or no."""
+    """How long a pod may fit no node before `up` fails. At 600, an autoscaler's no ends it sooner."""
 
 
 class LwsTarget(KubernetesTarget):

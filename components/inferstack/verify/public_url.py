@@ -25,7 +25,7 @@ Call = tuple[str, Task, str]
 
 @dataclass(frozen=True)
 class UrlTrial:
-    outcome: Literal["works", "broken", "untried"]
+    outcome: Literal["works", "broken", "silent", "untried"]
     remark: str = ""
 
 
@@ -33,7 +33,7 @@ def try_url(url: str, address: str, trusted: Sequence[str], call: Call | None) -
     """`address` is tried where the name leads nowhere yet. `trusted` are certificates beside the system's."""
     parts = urlsplit(url)
     name, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-    trial = UrlTrial("untried", f"{url} cannot be reached from here, so it was not tried.")
+    trial = UrlTrial("silent", f"{url} cannot be reached from here, so it was not tried.")
     for place in dict.fromkeys(filter(None, [name, address])):
         try:
             socket.create_connection((place, port), _CONNECT_SECONDS).close()

@@ -185,3 +185,30 @@ def test_a_key_that_has_spent_its_tokens_waits_for_as_long_as_it_is_told(edge):
     assert 3 <= int(refused.headers["Retry-After"]) <= 6
     assert edge.post(route, body).ok and edge.request("GET", "/v1/models", key="thrifty").ok
     assert totals(edge, "thrifty", r"gpt \"4\"") == [500, 150]
+
+
+@pytest.mark.parametrize("member", ['"stream":1', '"stream":"true"', '"str\\u0065am":"yes"'])
+def test_a_stream_by_another_spelling_is_refused(edge, member):
+    assert edge.post("/v1/completions", f'{{"model":"chat",{member}}}').status_code == 400
+
+
+def test_a_stream_with_no_usage_is_charged_by_its_size_unless_it_is_an_error(edge, key):
+    for event in ({"choices": [{"text": "word " * 2000}]}, {"error": {"message": "too long"}}):
+        edge.post(
+            "/v1/completions",
+            {"model": "chat", "as": EVENTS, "reply": [f"data: {dumped(event)}\n\n"]},
+            key=key,
+        )
+    long, failed = logged(edge, key, 2)
+    assert long["outputTokens"] > 2000 and (failed["inputTokens"], failed["outputTokens"]) == (0, 0)
+
+
+def test_only_an_embedding_may_ask_to_be_cut(site):
+    edge, replica = site
+    for route, asked, sent in (
+        ("/api/embed", True, True),
+        ("/api/embed", None, False),
+        ("/api/chat", True, False),
+    ):
+        edge.post(route, {"model": "chat", "truncate": asked})
+        assert json.loads(replica.seen[-1].body)["truncate"] is sent

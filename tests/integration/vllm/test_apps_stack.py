@@ -191,10 +191,10 @@ def test_metered_totals_are_the_engines_own_over_1000_mixed_requests(clone):
 
 
 def test_an_adapter_that_does_not_load_fails_up_with_the_cause(clone):
-    """Its inner size is wrong, which the plan does not check."""
+    """Its tensors have a higher rank than its config says."""
     folder = clone.directory / "broken"
     folder.mkdir()
-    adapter.write(folder, {"lora_A": (1, 4000), "lora_B": (576, 1)})
+    adapter.write(folder, {"lora_A": (64, 1536), "lora_B": (576, 64)})
     clone.deployments["chat"]["adapters"]["broken"] = "./broken"
     said = clone.failed_up()
     assert "chat replica 0 on localhost failed to start" in said

@@ -59,6 +59,16 @@ def test_a_selector_that_names_the_card_is_all_that_autopilot_sees():
     assert "tolerations" not in one(objects, "Job")["spec"]["template"]["spec"]
 
 
+def test_under_kueue_every_term_rules_out_the_flavors_of_other_cards():
+    leader, _ = engine_pods(rendered(llama={"kubernetes": {"queue": "a"}}))
+    (required,) = leader["spec"]["affinity"]["nodeAffinity"].values()
+    for term in required["nodeSelectorTerms"]:
+        ruled_out = {
+            value for it in term["matchExpressions"] if it["operator"] == "NotIn" for value in it["values"]
+        }
+        assert {"nvidia-l4", "l4", "g6.xlarge"} <= ruled_out and "h100" not in ruled_out
+
+
 def test_an_empty_pool_passes_where_an_autoscaler_is_seen():
     assert "no node" in failures([]) and failures([], autoscaler="Karpenter") == ""
 

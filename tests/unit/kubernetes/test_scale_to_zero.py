@@ -1,8 +1,8 @@
 import pytest
 
 from inferstack.checks.summary import summarize
+from inferstack.edge.sleep import may_ask
 from inferstack.plan.report import plan_text
-from inferstack.verify.sleep import may_ask
 from tests.unit.kubernetes.stacks import SMALL, one, planned, refusal, rendered
 
 WATCHED = {"monitoring": True, "gpuHourlyCost": 2}

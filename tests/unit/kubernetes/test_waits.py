@@ -7,6 +7,7 @@ import pytest
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.api_error import ApiError
+from inferstack.kubernetes.manifests.names import COMPONENT
 from inferstack.kubernetes.watch import pods as watch
 from inferstack.kubernetes.watch.diagnosis import Crash
 from inferstack.kubernetes.watch.download import DownloadWatch
@@ -149,7 +150,11 @@ HOPELESS = {
         "never admit",
     ),
     "evicted": (
-        state(workload=said("PodsReadyTimeout: Exceeded", type="Evicted", status="True")),
+        state(
+            workload=said(
+                "PodsReadyTimeout: Exceeded", lastTransitionTime="9999", type="Evicted", status="True"
+            )
+        ),
         "waitForPodsReady",
     ),
 }
@@ -175,6 +180,21 @@ HEALTHY = {
         (30, state(NO_GPU, events=[SCALE_UP, "FailedScaleUp: out of resources"])),
         (600, state(NO_GPU, events=["FailedScaleUp: a", SCALE_UP])),
     ],
+    "a full pool, twice": [
+        (15 * MINUTE, state(NO_GPU, events=[SCALE_UP, *["NotTriggerScaleUp: max node group size"] * 2]))
+    ],
+    "two autoscalers": [
+        (15 * MINUTE, state(NO_GPU, events=[SCALE_UP, "FailedScheduling: Failed to schedule pod, no"]))
+    ],
+    "an old eviction": [
+        (
+            600,
+            state(
+                workload=said("PodsReadyTimeout: a", lastTransitionTime="2000", type="Evicted", status="True")
+            ),
+        )
+    ],
+    "a pull whose event has expired": [(3600, PULLING), (3600, state(container="ContainerCreating"))],
     "Filestore": [(17 * MINUTE, state(BINDING, claim=[MAKING, f"{FAILED}DeadlineExceeded", ASKED]))],
     "FSx": [
         (17 * MINUTE, state(UNBOUND, claim=[MAKING, f"{FAILED}Internal desc = Filesystem is not ready"]))
@@ -233,7 +253,22 @@ def test_any_other_wait_is_shown_and_ends_within_half_an_hour(scene, words, monk
 
 def test_a_pull_that_keeps_failing_ends_though_each_attempt_looks_healthy(monkeypatch):
     with pytest.raises(Failure, match="connection reset"):
-        Scripted([(60, state(container=BROKEN_PULL)), (30, PULLING)] * 12, monkeypatch).wait()
+        Scripted(
+            [(60, state(container=BROKEN_PULL, events=["Failed: a"])), (30, PULLING)] * 12, monkeypatch
+        ).wait()
+
+
+def test_a_limit_of_the_users_own_outlasts_an_autoscalers_no(monkeypatch):
+    Scripted([(3000, HOPELESS["back-off"][0])], monkeypatch, schedulingSeconds=3600).wait()
+
+
+def test_a_group_that_runs_and_never_forms_is_no_slow_load(monkeypatch):
+    scene = state(running="vllm")
+    scene.pods[0]["status"]["phase"], scene.pods[0]["spec"]["containers"] = "Running", [{"name": "vllm"}]
+    scene.pods[0]["metadata"]["labels"] = {COMPONENT: "leader"}
+    monkeypatch.setattr(Scripted, "log", lambda *_: "inferstack: waiting for 1 worker(s)\n")
+    with pytest.raises(Failure, match="cannot reach it"):
+        Scripted([(15 * MINUTE, scene)], monkeypatch).wait()
 
 
 def test_one_pods_scale_up_covers_its_group(monkeypatch):

@@ -34,6 +34,7 @@ def adapter(tmp_path):
     [
         ("BertModel", BERT, "embed", "/v1/embeddings"),
         ("BertForSequenceClassification", BERT | {"id2label": {"0": "LABEL_0"}}, "rerank", "/v1/rerank"),
+        ("VoyageQwen3BidirectionalEmbedModel", TINY, "embed", "/v1/embeddings"),
         ("LlamaModel", TINY, "embed", "/v1/embeddings"),
     ],
 )
@@ -50,6 +51,9 @@ def test_the_files_say_the_task_and_so_the_probe(tmp_path, architecture, base, t
     [
         ("WhisperForConditionalGeneration", {}, "for speech"),
         ("BertForTokenClassification", {}, "for classification"),
+        ("BertForSequenceClassification", {}, "for classification"),
+        ("Qwen3TTSForConditionalGeneration", {}, "for speech"),
+        ("BertModel", {"maxModelLen": 512, "maxNumBatchedTokens": 256}, "without chunked prefill"),
         ("BertModel", {"task": "generate"}, "this model is for embed"),
         ("BertModel", {"toolParser": "hermes"}, "the task is embed"),
         ("BertModel", {"engine": "ollama", "target": CPU}, "Ollama"),
@@ -57,6 +61,30 @@ def test_the_files_say_the_task_and_so_the_probe(tmp_path, architecture, base, t
 )
 def test_a_task_that_cannot_be_served_is_refused(tmp_path, architecture, settings, words):
     assert words in str(refused(**of_kind(tmp_path, architecture), **settings))
+
+
+def test_an_embedder_is_held_to_its_own_length(tmp_path):
+    (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 1024}')
+    embedder = of_kind(tmp_path, "LlamaModel", TINY)
+    assert plan(**embedder).max_model_len is None
+    assert "1024" in str(refused(**embedder, maxModelLen=2048)).replace(",", "")
+
+
+def test_a_model_with_no_head_that_scores_is_no_reranker():
+    assert "no head that scores" in str(refused(task="rerank", extraArgs=["--runner", "pooling"]))
+
+
+@pytest.mark.parametrize(
+    ("flag", "nearest"),
+    [
+        ("--limit-mm-per-prompt=image=2", "double quotes"),
+        ("--moe-backend=deep_gem", "deep_gemm"),
+        ("--tokenizer-mode=mistrall", "mistral"),
+        ("--scheduling-policy=PRIORITY", "priority"),
+    ],
+)
+def test_an_ill_valued_flag_is_refused(flag, nearest):
+    assert nearest in refused(extraArgs=[flag]).problems[0].fix
 
 
 def test_an_adapter_is_loaded_probed_and_counted(adapter):
@@ -73,6 +101,9 @@ def test_an_adapter_is_loaded_probed_and_counted(adapter):
     ("written", "words"),
     [
         ({"shapes": {"lora_A": (1, 1536), "lora_B": (4096, 1)}}, "hidden size of 4096"),
+        ({"shapes": {"lora_A": (1, 1024), "lora_B": (576, 1)}}, "down_proj of the width 1024"),
+        ({"init_lora_weights": "pissa_niter_4"}, "changed base weights"),
+        ({"use_qalora": True}, "use_qalora"),
         ({"use_dora": True}, "DoRA"),
         ({"r": 1024}, "rank of 1024"),
         ({"modules_to_save": ["lm_head"]}, "modules_to_save"),

@@ -1,5 +1,6 @@
 -- Counts the tokens that engines report in their replies.
 
+local EVENT_BYTES = 512
 local BYTES_PER_TOKEN = 4
 local FREE = { ["/tokenize"] = true, ["/detokenize"] = true, ["/v1/messages/count_tokens"] = true, ["/api/show"] = true }
 
@@ -26,7 +27,10 @@ end)
 -- OpenAI's streams report usage only on request, in one more event, which is then kept from the client.
 core.register_action("ask_for_usage", { "http-req" }, function(txn)
     local request = json.members(txn.sf:req_body())
-    if request.stream == "true" and json.members(request.stream_options).include_usage ~= "true" then
+    -- vLLM takes 1 and "yes" for true as well.
+    if request.stream and request.stream ~= "true" and request.stream ~= "false" then
+        txn:set_var("req.odd_stream", true)
+    elseif request.stream == "true" and json.members(request.stream_options).include_usage ~= "true" then
         txn:set_var("txn.members", (txn:get_var("txn.members") or "") .. ',"stream_options":{"include_usage":true}')
         txn:set_var("txn.hide_usage", true)
     end
@@ -53,7 +57,7 @@ local Meter = { id = "meter", flags = filter.FLT_CFG_FL_HTX }
 Meter.__index = Meter
 
 function Meter:new()
-    return setmetatable({ context = self.context, events = 0 }, Meter)
+    return setmetatable({ context = self.context, events = 0, bytes = 0 }, Meter)
 end
 
 function Meter:http_headers(txn, message)
@@ -103,6 +107,10 @@ function Meter:events_in(text, message)
     if message:eom() or (length == 0 and message:is_full()) then
         length = #text
     end
+    if self.bytes == 0 and (text:find('^data:%s*{%s*"error"') or text:find("^event:%s*error")) then
+        self.request_bytes = nil
+    end
+    self.bytes = self.bytes + length
     at = last_report(length < #text and text:sub(1, length) or text)
     if not at then
         return length
@@ -131,7 +139,8 @@ function Meter:http_payload(_, message)
     end
 end
 
--- A reply that was cut short is charged by estimate: its request by size, and a token for each event.
+-- A reply that was cut short is charged by estimate: its request by size, and a token for each event, or more
+-- for long ones.
 function Meter:tokens(txn)
     local report = self.outline and self.outline:text() or self.report
     local input, output = usage_in(report)
@@ -141,7 +150,8 @@ function Meter:tokens(txn)
     end
     local guess = self.request_bytes // BYTES_PER_TOKEN
     txn:set_var("txn.estimated", "true")
-    return input or (self.context > 0 and math.min(guess, self.context) or guess), self.events
+    return input or (self.context > 0 and math.min(guess, self.context) or guess),
+        math.max(self.events, (self.bytes - self.events * EVENT_BYTES) // BYTES_PER_TOKEN)
 end
 
 function Meter:end_analyze(txn, channel)

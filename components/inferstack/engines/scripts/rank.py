@@ -196,8 +196,11 @@ class Compiled:
                 draft.unlink()
             draft.replace(self.archive)
             # The one before stays, for going back.
-            for old in sorted(self.folder.glob(f"{self.rank}-*"), key=os.path.getmtime)[:-2]:
+            for old in sorted(self.folder.glob(f"{self.rank}-*.tar"), key=os.path.getmtime)[:-2]:
                 old.unlink()
+            for left in self.folder.glob("*.new"):
+                if time.time() - left.stat().st_mtime > 3600:
+                    left.unlink()
 
     def drop(self) -> None:
         """After a start that failed, as it may be the cause."""
@@ -374,6 +377,8 @@ class Node:
             raise Lost(f"another program answers on port {setting('API_PORT')}")
         workers = self.gather() if self.nodes > 1 else {}
         self.peers = list(workers.values())
+        if workers:
+            say("the group has formed")
         if self.longest:  # a worker's node and image may have taken any time
             self.deadline = time.monotonic() + self.budget
         self.restore_compiled(0)

@@ -5,7 +5,7 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ClusterApi
-from inferstack.kubernetes.api_error import if_allowed
+from inferstack.kubernetes.api_error import if_allowed, through_outages
 from inferstack.kubernetes.manifests.apis import LEADER_WORKER_SET, SCALED_OBJECT
 from inferstack.kubernetes.watch.diagnosis import condition
 from inferstack.verify.waiting import Patience
@@ -35,7 +35,7 @@ def autoscaler_fault(api: ClusterApi, name: str) -> str | None:
 def await_autoscaler(api: ClusterApi, name: str) -> None:
     patience = Patience(_FIRST_SAMPLE_SECONDS)
     advice = "Check that KEDA runs, and that the Prometheus at prometheusUrl selects our PodMonitors."
-    while fault := autoscaler_fault(api, name):
+    while fault := through_outages(autoscaler_fault, api, name):
         patience.endure(f"The model serves, but KEDA cannot scale it: {fault}", advice)
 
 
@@ -57,7 +57,7 @@ def keep_awake(api: ClusterApi, name: str, replicas: int) -> None:
         condition(api.get(SCALED_OBJECT.api_version, SCALED_OBJECT.kind, name) or {}, "Paused").get("status")
         != "True"
     ):
-        patience.endure(f"KEDA has not taken up {name}.", "Check that KEDA 2.13 or later runs.")
+        patience.endure(f"KEDA has not taken up {name}.", "Check that KEDA 2.14 or later runs.")
     place = LEADER_WORKER_SET.api_version, LEADER_WORKER_SET.kind, name
     if (api.get(*place) or {}).get("spec", {}).get("replicas", replicas) < replicas:
         api.patch(*place, {"spec": {"replicas": replicas}})

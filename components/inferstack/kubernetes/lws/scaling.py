@@ -81,7 +81,10 @@ class _Queries:
         self._queue = self._join('vllm:num_requests_waiting{namespace="', own, leaders)
         places = (it.get("namespaceSelector", {}).get("matchLabels", {}) for it in inputs.clients)
         edge = next((it[_NAMESPACE] for it in places if _NAMESPACE in it), own)
-        self._pools = self._join('{namespace="', edge, f'",proxy=~"{pool_pattern(inputs.plan)}"}}')
+        pools = f'",proxy=~"{pool_pattern(inputs.plan)}"'
+        self._pools = self._join('{namespace="', edge, pools, "}")
+        # A key that may not use the model is refused there too, and must not wake it.
+        self._answered = self._join('{namespace="', edge, pools, ',code!="4xx"}')
 
     def waiting(self) -> Leaf:
         if not self._sleeps:
@@ -94,6 +97,10 @@ class _Queries:
         grace = min(scaling.scale_down_after_seconds, _LONGEST_GRACE_SECONDS)
         return self._join(
             *("sum(haproxy_backend_current_sessions", self._pools, ")"),
-            *(" + (sum(increase(haproxy_backend_sessions_total", self._pools, "[2m])) or vector(0))"),
+            *(
+                " + (sum(increase(haproxy_backend_http_responses_total",
+                self._answered,
+                "[2m])) or vector(0))",
+            ),
             *(" + (count(", self._queue, " unless ", self._queue, f" offset {grace}s) or vector(0))"),
         )

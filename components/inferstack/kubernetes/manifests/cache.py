@@ -128,7 +128,7 @@ class CacheLayout:
         served = {"name": object_name(plan.identity, "served"), "key": _SERVED_KEY, "optional": True}
         container["env"].append({"name": SERVED, "valueFrom": {"configMapKeyRef": served}})
         container["args"] += [f"--make={folder}" for folder in filter(None, [self._compiled(plan)])]
-        if plan.defaults.image_gib:
+        if plan.defaults.image_gib and not plan.spec.kubernetes.queue:
             container["resources"]["requests"]["ephemeral-storage"] = f"{plan.defaults.image_gib}Gi"
         # A one-node volume is made where its first user runs, and that has to be in the pool.
         beside_engine = self.settings.access_mode == "ReadWriteOnce"

@@ -27,13 +27,15 @@ def scheduling(plan: DeploymentPlan, *, in_pool: bool = True) -> Manifest:
         tolerations.insert(0, {"key": plan.gpu.resource_name, "operator": "Exists", "effect": "NoSchedule"})
     if not in_pool:
         return present(tolerations=tolerations)
-    terms = [{"matchExpressions": rules} for rules in _card_terms(plan.defaults)]
+    terms = [
+        {"matchExpressions": rules} for rules in _card_terms(plan.defaults, bool(plan.spec.kubernetes.queue))
+    ]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     affinity = {"nodeAffinity": required} if terms else None
     return present(nodeSelector=dict(target.node_selector), affinity=affinity, tolerations=tolerations)
 
 
-def _card_terms(defaults: Defaults) -> Iterator[list[Manifest]]:
+def _card_terms(defaults: Defaults, queued: bool) -> Iterator[list[Manifest]]:
     """A term for each label that may name the card, and a last one for nodes that say nothing of theirs.
 
     Karpenter tries them in order, and buys a machine for the first that it can meet.
@@ -42,13 +44,14 @@ def _card_terms(defaults: Defaults) -> Iterator[list[Manifest]]:
     def rule(key: str, operator: str, values: Sequence[str] = ()) -> Manifest:
         return present(key=key, operator=operator, values=list(values))
 
-    def excluding(domain: str) -> list[Manifest]:
-        return [rule(key, "NotIn", it) for key, it in sorted(others.items()) if key.startswith(domain)]
+    def excluding(needed: str) -> list[Manifest]:
+        # Kueue reads only the labels that its flavor has, and a term with none of them fits any flavor.
+        return [rule(key, "NotIn", it) for key, it in sorted(others.items()) if queued or key == needed]
 
     ours, others = defaults.node_labels, defaults.other_node_labels
     makers: list[Manifest] = []
     for key in (key for key in CARD_LABELS if ours.get(key)):
-        sizes = excluding(key.partition("/")[0]) if key != INSTANCE_TYPE else []
+        sizes = excluding(f"{key.partition('/')[0]}/instance-gpu-memory")
         yield [rule(key, "In", ours[key]), *sizes, *makers]
         # Only the maker's own label knows of a card that is sliced or shared.
         makers += [rule(key, "DoesNotExist")] * ("/gpu.product" in key)

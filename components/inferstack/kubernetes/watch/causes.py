@@ -37,7 +37,7 @@ CAUSES = (
           "It must be ready within Kueue's waitForPodsReady.timeout. Have that raised."),
     Cause("queue", r"doesn't exist|does not exist|is inactive", "its queue", NO_SECONDS,
           "Create the LocalQueue here, with an active ClusterQueue, or correct kubernetes.queue."),
-    Cause("queue", r"insufficient unused quota", "Kueue's quota", "admissionSeconds",
+    Cause("queue", r"insufficient unused quota|topology", "Kueue's quota", "admissionSeconds",
           "Free or raise the quota, or admissionTimeoutSeconds. A rollout's spare replica needs quota too."),
     Cause("queue", r"unavailable in ClusterQueue|maximum capacity|doesn't match|untolerated taint",
           "a queue that can hold it", NO_SECONDS,
@@ -94,6 +94,9 @@ CAUSES = (
     Cause("start", r"^FailedCreatePodSandBox:", "its network", 5 * _MINUTE),
     Cause("start", r"^Downloading:", "its download", "downloadSeconds"),
     Cause("start", r"^Initializing:", "an init container", "timeoutSeconds"),
+    Cause("start", r"^Forming:", "the other pods of its group", 10 * _MINUTE,
+          "They all run, and cannot reach it. Check the cluster's DNS, and its network policies."),
+    # The rank script and the start-up probe end a start that makes no progress.
     Cause("start", r"^Loading:", "the model to load", math.inf),
     Cause("start", r"^(ContainerCreating|PodInitializing|CrashLoopBackOff):", "its containers",
           UNKNOWN_SECONDS),

@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from inferstack.errors import Failure
+from inferstack.kubernetes.api_error import if_allowed
+from inferstack.kubernetes.manifests.apis import LOCAL_QUEUE
 from inferstack.kubernetes.manifests.names import Manifest
-from inferstack.kubernetes.watch.diagnosis import condition
+from inferstack.kubernetes.watch.causes import cause_of
+from inferstack.kubernetes.watch.diagnosis import condition, words_of
 from inferstack.kubernetes.watch.pods import PodWatch
+from inferstack.kubernetes.watch.waits import Wait
 
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 _DELETION_SECONDS = 60
@@ -53,6 +57,16 @@ class DownloadWatch(PodWatch):
 
     def current(self, pods: Sequence[Manifest]) -> list[Manifest]:
         return [pod for pod in super().current(pods) if pod["metadata"]["labels"].get(_JOB_UID) == self._uid]
+
+    def podless_waits(self) -> list[Wait]:
+        """Kueue suspends any Job in a namespace that has a LocalQueue named `default`."""
+        if not (self._job() or {}).get("spec", {}).get("suspend"):
+            return []
+        own, kueue = {"kueue.x-k8s.io/job-uid": self._uid}, (LOCAL_QUEUE.api_version, "Workload")
+        workloads = if_allowed(self.api.list, *kueue, own) if self.api.serves(*kueue) else None
+        said = words_of(condition(workloads[0], "QuotaReserved")) if workloads else ""
+        said = said or "Suspended: its Job is held back"
+        return [Wait(self.name, cause_of("queue", said), said)]
 
     def lacks_pods(self, pods: Sequence[Manifest]) -> bool:
         return not self.current(pods)

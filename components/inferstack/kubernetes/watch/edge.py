@@ -1,20 +1,30 @@
 """Waits for the edge's pods, for the address that the cluster gives it, and for its URL to answer."""
 
 import contextlib
+import ipaddress
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ClusterApi
+from inferstack.kubernetes.api_error import through_outages
 from inferstack.kubernetes.manifests.edge import ENDPOINT_LAG_SECONDS
 from inferstack.kubernetes.manifests.names import Manifest
 from inferstack.kubernetes.watch.diagnosis import is_ready, name_of
 from inferstack.kubernetes.watch.pods import PodWatch
 from inferstack.kubernetes.watch.way_in import WayIn, read_report
 from inferstack.verify.public_url import UrlTrial, try_url
-from inferstack.verify.sleep import may_ask
 from inferstack.verify.waiting import Patience, show_wait
+
+_OPENING_SECONDS = 300
+
+
+def _opens_late(address: str) -> bool:
+    """A cloud reports a public balancer minutes before it answers."""
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(address).is_global
+    return address.endswith(".amazonaws.com")
 
 
 class DeploymentWatch(PodWatch):
@@ -63,7 +73,7 @@ class AddressWatch:
 
     def wait(self) -> Mapping[str, str]:
         api, patience = ClusterApi.from_settings(self.settings), Patience(self.settings["readySeconds"])
-        while not (report := self._report(api)).ready:
+        while not (report := through_outages(self._report, api)).ready:
             patience.endure(report.fault, report.advice, hopeless=report.refused)
         return {"host": report.host}
 
@@ -80,28 +90,36 @@ class UrlWatch(AddressWatch):
     def probe(self) -> None:
         api = ClusterApi.from_settings(self.settings)
         report = self._report(api)
-        if fault := self._fault(report, self._try(report, probing=True)):
+        if fault := self._fault(report, self._try(report)):
             raise Failure(fault)
 
     def wait(self) -> Mapping[str, str]:
         api, patience = ClusterApi.from_settings(self.settings), Patience(self.settings["readySeconds"])
-        while fault := self._fault(report := self._report(api), trial := self._try(report, probing=False)):
+        settled = time.monotonic() + min(_OPENING_SECONDS, self.settings["readySeconds"] / 2)
+        while True:
+            report = through_outages(self._report, api)
+            trial = self._try(report)
+            fault = self._fault(report, trial)
+            if trial.outcome == "silent" and _opens_late(report.address) and time.monotonic() < settled:
+                fault = fault or f"{report.address} does not answer yet."
+            if not fault:
+                break
             patience.endure(fault, report.advice, hopeless=report.refused)
         if trial.remark:
             show_wait(f"warning: {trial.remark}")
         return {"address": report.address}
 
     def _fault(self, report: WayIn, trial: UrlTrial) -> str | None:
-        if trial.outcome == "works" or (trial.outcome == "untried" and report.ready):
+        if trial.outcome == "works" or (trial.outcome != "broken" and report.ready):
             return None
         return " ".join([report.fault] * (not report.ready) + [trial.remark] * (trial.outcome == "broken"))
 
-    def _try(self, report: WayIn, *, probing: bool) -> UrlTrial:
+    def _try(self, report: WayIn) -> UrlTrial:
         settings = self.settings
         if settings["private"]:
             return UrlTrial("untried", f"{settings['url']} was not tried, as it is private.")
         trusted = [*report.certificates, *filter(None, [settings.get("certificate")])]
-        if not settings.get("caller") or not may_ask(settings["caller"][0], settings, probing=probing):
+        if not settings.get("caller"):
             return try_url(settings["url"], report.address, trusted, None)
         model, key, task = settings["caller"]
         return try_url(settings["url"], report.address, trusted, (model, task, settings["keys"][key]))

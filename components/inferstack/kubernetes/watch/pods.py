@@ -5,23 +5,24 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from inferstack.engines.weights import PERMANENT_FAILURE
 from inferstack.errors import Failure
 from inferstack.kubernetes.api import ClusterApi
-from inferstack.kubernetes.api_error import ApiError
+from inferstack.kubernetes.api_error import OUTAGE_SECONDS, ApiError
 from inferstack.kubernetes.manifests.names import REVISION, Manifest
 from inferstack.kubernetes.watch import diagnosis
 from inferstack.kubernetes.watch.causes import Cause
 from inferstack.kubernetes.watch.diagnosis import Crash, is_ready, is_terminating, name_of
-from inferstack.kubernetes.watch.waits import advice_for, look_around, waits_of
+from inferstack.kubernetes.watch.waits import Wait, advice_for, look_around, waits_of
 from inferstack.verify.explain import explain
 from inferstack.verify.waiting import show_wait
 
 _ROUND_SECONDS = 2
-_OUTAGE_SECONDS = 900
 _QUIET_SECONDS = 6
 _REFUSAL_SECONDS = 20
 _CRASHES_IN_A_LOOP = 2
@@ -53,6 +54,8 @@ class PodWatch(ABC):
         self._waited: dict[tuple[str, Cause], float] = {}
         self._shown: set[Cause] = set()
         self._refused_for = 0.0
+        self._pulls: list[Manifest] = []
+        self._began = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
     @cached_property
     def api(self) -> ClusterApi:
@@ -64,6 +67,10 @@ class PodWatch(ABC):
 
     def verify(self, pods: Sequence[Manifest]) -> None:  # noqa: B027
         """Raise `Failure` unless the ready pods work."""
+
+    def podless_waits(self) -> list[Wait]:
+        """What holds a workload back before it has a pod."""
+        return []
 
     def lacks_pods(self, pods: Sequence[Manifest]) -> bool:
         """Whether the controller has yet to make some pod."""
@@ -111,7 +118,7 @@ class PodWatch(ABC):
                 pods, answered = self.pods(), time.monotonic()
             except ApiError as error:
                 # A model may load for an hour, and a control plane may restart meanwhile.
-                if not error.transient or time.monotonic() - answered > _OUTAGE_SECONDS:
+                if not error.transient or time.monotonic() - answered > OUTAGE_SECONDS:
                     raise
                 if quiet:
                     quiet = False
@@ -169,7 +176,13 @@ class PodWatch(ABC):
     def _fail_if_stuck(self, pods: Sequence[Manifest], seconds: float) -> bool:
         """Adds `seconds` to each pod's wait. Returns whether any pod is in one, and so has its own limit."""
         current = self.current(pods)
-        waits, evident = waits_of(current, look_around(self.api, current)), []
+        around = look_around(self.api, current)
+        # A cluster forgets an event after an hour, and a pull may take longer.
+        heard = {event["involvedObject"].get("uid") for event in around.events}
+        self._pulls = [it for it in self._pulls if it["involvedObject"].get("uid") not in heard]
+        around = replace(around, events=[*self._pulls, *around.events], since=self._began)
+        self._pulls = [event for event in around.events if event.get("reason") in ("Pulling", "Pulled")]
+        waits, evident = [*waits_of(current, around), *self.podless_waits()], []
         for wait in waits:
             key = wait.pod, wait.cause
             # A wait that is new may have begun just now.

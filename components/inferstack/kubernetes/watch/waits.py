@@ -1,15 +1,16 @@
 """Finds what each pod waits for: the first stage that it has not passed, and the newest word on that."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from inferstack.kubernetes.api_error import if_allowed
+from inferstack.kubernetes.api_error import ApiError, if_allowed
 from inferstack.kubernetes.manifests.apis import LOCAL_QUEUE
 from inferstack.kubernetes.manifests.names import COMPONENT, DEPLOYMENT, PART_OF, Manifest
 from inferstack.kubernetes.storage_classes import other_storage
-from inferstack.kubernetes.watch.causes import NO_SECONDS, Cause, Stage, cause_of
+from inferstack.kubernetes.watch.causes import Cause, Stage, cause_of
 from inferstack.kubernetes.watch.diagnosis import (
     condition,
     containers,
@@ -20,6 +21,7 @@ from inferstack.kubernetes.watch.diagnosis import (
     newest_first,
     words_of,
 )
+from inferstack.spec.kubernetes import KubernetesTarget
 
 if TYPE_CHECKING:
     from inferstack.kubernetes.api import ClusterApi
@@ -34,6 +36,7 @@ _NO_WORD_OF_A_DRIVER = ("ExternalProvisioning", "WaitForFirstConsumer", "WaitFor
 _SET_UP = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
 _USUAL_STATES = ("ContainerCreating", "PodInitializing")
 _LONGEST_QUOTE = 600
+_USUAL_SCHEDULING_SECONDS = KubernetesTarget.model_fields["scheduling_timeout_seconds"].default
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,13 @@ class Wait:
     said: str
 
     def seconds(self, settings: Mapping[str, Any]) -> float:
-        """A short limit for scheduling also holds for an autoscaler's no, and a long one for its yes."""
-        limit = self.cause.limit
+        """A limit for scheduling that the user has set also holds after an autoscaler has answered."""
+        limit, given = self.cause.limit, settings["schedulingSeconds"]
         if isinstance(limit, str):
             return float(settings.get(limit, settings["timeoutSeconds"]))
-        if self.cause.stage == "node" and limit == NO_SECONDS:
-            return float(min(limit, settings["schedulingSeconds"]))
-        return float(max(limit, settings["schedulingSeconds"]) if self.said.startswith(_COMING) else limit)
+        if self.cause.stage != "node" or given == _USUAL_SCHEDULING_SECONDS:
+            return limit
+        return float(max(limit, given) if self.said.startswith(_COMING) else given)
 
     def __str__(self) -> str:
         return f"Pod {self.pod} waits for {self.cause.waits_for}. {self.said[:_LONGEST_QUOTE]}"
@@ -65,6 +68,10 @@ class Surroundings:
     """Kueue's."""
     neighbours: Sequence[Manifest] = ()
     """All our pods in the namespace."""
+    last_lines: Mapping[str, str] = field(default_factory=dict)
+    """Of the leaders that are starting, once every pod runs."""
+    since: str = ""
+    """An eviction before this time belongs to an earlier `up`."""
 
     def about(self, item: Manifest) -> list[Manifest]:
         return newest_first(
@@ -91,7 +98,15 @@ def look_around(api: "ClusterApi", pods: Sequence[Manifest]) -> Surroundings:
         {name_of(it): it for it in claims if it},
         {name_of(it): it for it in workloads if it},
         api.list("v1", "Pod", PART_OF) if homeless else [],
+        {} if pending else dict(_last_lines(api, pods)),
     )
+
+
+def _last_lines(api: "ClusterApi", pods: Sequence[Manifest]) -> Iterator[tuple[str, str]]:
+    for pod in pods:
+        if pod["metadata"]["labels"].get(COMPONENT) == "leader" and not is_ready(pod):
+            with contextlib.suppress(ApiError):
+                yield name_of(pod), api.log(name_of(pod), pod["spec"]["containers"][0]["name"], 1).strip()
 
 
 def waits_of(pods: Sequence[Manifest], around: Surroundings) -> list[Wait]:
@@ -116,14 +131,16 @@ def _stage(pod: Manifest, around: Surroundings, coming: str) -> tuple[Stage, str
     if said := _queues_word(pod, around):
         return "queue", said
     if pod["spec"].get("nodeName"):
-        said = _kubelets_word(pod, around.about(pod))
+        said, last = _kubelets_word(pod, around.about(pod)), around.last_lines.get(name_of(pod), "")
+        if re.fullmatch(r"inferstack: waiting for \d+ worker\(s\)", last):
+            said = f"Forming: {last}"
         return ("start", said) if said else None
     if said := _provisioners_word(pod, around):
         return "volume", said
     scheduled = words_of(condition(pod, "PodScheduled"))
     if _is_room_being_made(scheduled, around.neighbours):
         return "node", f"MakingRoom: {scheduled}"
-    return "node", _autoscalers_word(pod, around) or coming or scheduled or "Pending: nothing has answered"
+    return "node", _autoscalers_word(pod, around, coming) or scheduled or "Pending: nothing has answered"
 
 
 def _workload_name(pod: Manifest) -> str | None:
@@ -134,7 +151,8 @@ def _workload_name(pod: Manifest) -> str | None:
 def _queues_word(pod: Manifest, around: Surroundings) -> str:
     workload = around.workloads.get(_workload_name(pod) or "", {})
     evicted, gates = condition(workload, "Evicted"), pod["spec"].get("schedulingGates")
-    if evicted.get("status") == "True" and evicted.get("reason") == "PodsReadyTimeout":
+    is_new = evicted.get("lastTransitionTime", "") >= around.since
+    if is_new and evicted.get("status") == "True" and evicted.get("reason") == "PodsReadyTimeout":
         return words_of(evicted)
     reserved = condition(workload, "QuotaReserved")
     if gates and reserved.get("status") == "False":
@@ -177,15 +195,16 @@ def _is_room_being_made(scheduled: str, neighbours: Sequence[Manifest]) -> bool:
     )
 
 
-def _autoscalers_word(pod: Manifest, around: Surroundings) -> str:
+def _autoscalers_word(pod: Manifest, around: Surroundings, coming: str = "") -> str:
+    """A yes from either autoscaler, or the newest no. `coming` is a yes that the pod's group has had."""
     told = [said for said in map(words_of, around.about(pod)) if _FROM_AUTOSCALERS.match(said)]
-    if not told:
-        return ""
     # A pool is at its largest as soon as the node that was asked for exists, with or without its drivers.
-    if "max node group size" in told[0] and told[1:] and told[1].startswith(_COMING):
-        return told[1]
+    telling = [said for said in told if "max node group size" not in said or "backoff" in said]
+    newest = {said.startswith(("Nominated", "FailedScheduling")): said for said in reversed(telling)}
+    yes = next((said for said in newest.values() if said.startswith(_COMING)), "")
     stock = (event for event in around.events if event.get("reason") == "InsufficientCapacityError")
-    return next((words_of(it) for it in stock if f"/{it['involvedObject']['name']}" in told[0]), told[0])
+    yes = next((words_of(it) for it in stock if f"/{it['involvedObject']['name']}" in yes), yes)
+    return yes or (coming if False not in newest else "") or next(iter(telling or told), "")
 
 
 def _kubelets_word(pod: Manifest, events: Sequence[Manifest]) -> str:

@@ -76,23 +76,24 @@ def _certificates(secret: Manifest | None) -> list[str]:
 
 
 def _ingress(api: ClusterApi, ingress: Manifest) -> WayIn:
-    spec, annotations = ingress["spec"], ingress["metadata"].get("annotations", {})
+    spec = ingress["spec"]
     named = [entry["secretName"] for entry in spec.get("tls", ()) if "secretName" in entry]
     secrets = {name: _in(api, api.namespace, "v1", "Secret", name) for name in named}
     certificates = [text for secret in secrets.values() for text in _certificates(secret)]
     if missing := [name for name, secret in secrets.items() if secret is None]:
-        issued = any(key.startswith("cert-manager.io/") for key in annotations)
+        issued = api.serves("cert-manager.io/v1", "Certificate")
         fault = f"The Ingress's certificate, Secret {missing[0]}, is not in namespace {api.namespace}."
         return WayIn(fault, "Create it, or correct tlsSecretName.", refused=not issued)
     address = _address(ingress["status"].get("loadBalancer", {}).get("ingress"), "hostname", "ip")
-    if address:
-        return WayIn(address=address, certificates=certificates)
     wanted, classes = spec.get("ingressClassName"), if_allowed(api.list, _NETWORKING, "IngressClass")
     if wanted and classes is not None and wanted not in (names := [name_of(it) for it in classes]):
+        lacking = f"The cluster has no IngressClass {wanted}. It has: {', '.join(names) or 'none'}."
         advice = "Correct it. GKE's own controller reads the annotation kubernetes.io/ingress.class."
-        return WayIn(
-            f"The cluster has no IngressClass {wanted}. It has: {', '.join(names) or 'none'}.", advice, True
-        )
+        # An address may be left from another class, or come from a controller that needs no such object.
+        fault, advice = ("", f"{lacking} {advice}") if address else (lacking, advice)
+        return WayIn(fault, advice, True, address, certificates=certificates)
+    if address:
+        return WayIn(address=address, certificates=certificates)
     advice = "Check its controller. AWS's needs the annotation alb.ingress.kubernetes.io/target-type: ip."
     return replace(_no_address(api, ingress, advice), certificates=certificates)
 

@@ -18,8 +18,13 @@ from inferstack.spec.documents import read_json
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 SHAPES_KEY = "shapes"
 """Added to the config: those of the tensors of its last layer, by name."""
-_KEPT = ("peft_type", "r", "rank_pattern", "use_dora", "modules_to_save", "bias", "base_model_name_or_path")
-_LAYER = re.compile(r"\.layers\.(\d{1,6})\.")
+UNSUPPORTED = ("lora_bias", "alora_invocation_tokens", "layer_replication", "use_bdlora", "use_qalora")
+"""vLLM refuses each, or in older versions ignores it and answers wrongly."""
+_KEPT = (
+    *("peft_type", "r", "rank_pattern", "use_dora", "modules_to_save", "bias", "base_model_name_or_path"),
+    *("init_lora_weights", *UNSUPPORTED),
+)
+_LAYER = re.compile(r"\.(?:layers?|h)\.(\d{1,6})\.")
 _IN_A_TOWER = re.compile("vision|visual|audio")
 
 

@@ -15,6 +15,8 @@ from inferstack.plan.models.towers import towers
 
 POOLING_FILE, POOLING_KEY = "1_Pooling/config.json", "sentence_transformers_pooling"
 """A model with that file beside its config makes embeddings, and has that key added to its config."""
+LENGTH_FILE, LENGTH_KEY = "sentence_bert_config.json", "max_seq_length"
+"""An embedder's own limit, which vLLM takes before its config's."""
 SIDE_FILE = "hf_quant_config.json"
 """Where NVIDIA's checkpoints describe their quantization."""
 SIDE_KEY = "hf_quant_config"

@@ -22,6 +22,8 @@ from inferstack.plan.models.adapter import (
 from inferstack.plan.models.catalogue import Entry, catalogue, find_by_folder_name, find_model
 from inferstack.plan.models.checkpoint import folder_bytes
 from inferstack.plan.models.config_json import (
+    LENGTH_FILE,
+    LENGTH_KEY,
     POOLING_FILE,
     POOLING_KEY,
     SIDE_FILE,
@@ -145,6 +147,8 @@ class ModelFinder:
             )
         if config and POOLING_FILE in described.files:
             config[POOLING_KEY] = True
+        if config and LENGTH_FILE in described.files:
+            config |= _length_in(self._remote(reference).document(model, revision, LENGTH_FILE, path))
         size = listed.checkpoint_bytes or self._remote(reference).header_bytes(model, revision)
         return listed.model_copy(update={"config": config, "checkpoint_bytes": size})
 
@@ -225,6 +229,11 @@ def _from_hub(source: ModelSource, found: LockedModel, if_no_config: str) -> Mod
     return weighed(from_config(source, found.config), found.checkpoint_bytes, found.parameters)
 
 
+def _length_in(document: object) -> dict[str, int]:
+    length = document.get(LENGTH_KEY) if isinstance(document, dict) else None
+    return {LENGTH_KEY: length} if isinstance(length, int) and length > 0 else {}
+
+
 def _checked(document: object, path: str, name: str = "config.json") -> dict[str, Any]:
     if not isinstance(document, dict):
         raise Refusal(Problem(path, f"does not lead to a model's {name}, which is a JSON object."))
@@ -248,6 +257,8 @@ def _from_file(source: ModelSource, file: Path, path: str) -> Model:
         config[SIDE_KEY] = read(file.with_name(SIDE_FILE), SIDE_FILE)
     if file.name == "config.json" and os.path.exists(file.parent / POOLING_FILE):
         config[POOLING_KEY] = True
+    if file.name == "config.json" and os.path.exists(file.with_name(LENGTH_FILE)):
+        config |= _length_in(read(file.with_name(LENGTH_FILE), LENGTH_FILE))
     return replace(from_config(source, config), config=config)
 
 

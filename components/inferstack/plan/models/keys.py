@@ -12,7 +12,8 @@ SPELLINGS = {
     "layers": "num_hidden_layers num_layers n_layer n_layers decoder_layers depth vt_num_hidden_layers",
     "hidden": "hidden_size n_embd d_model dim",
     "heads": "num_attention_heads n_head n_heads decoder_attention_heads num_heads",
-    "kv_heads": "num_key_value_heads num_attention_groups multi_query_group_num n_kv_heads",
+    "kv_heads": "num_key_value_heads num_attention_groups multi_query_group_num n_kv_heads"
+    " attn_config.kv_n_heads",
     "head_size": "head_dim attention_head_dim kv_channels d_kv",
     "vocabulary": "vocab_size padded_vocab_size",
     "mlp_width": "intermediate_size_mlp dense_intermediate_size intermediate_size ffn_hidden_size ffn_dim"
@@ -24,11 +25,12 @@ SPELLINGS = {
     "window_kv_heads": "swa_num_key_value_heads attention_other_setting.num_attention_groups",
     "window_head_size": "swa_head_dim attention_other_setting.head_dim",
     "gated_attention": "attn_output_gate attention_output_gate mla_use_output_gate",
-    "experts": "n_routed_experts num_local_experts num_experts moe_num_experts num_routed_experts",
+    "experts": "n_routed_experts num_local_experts num_experts moe_num_experts num_routed_experts"
+    " ffn_config.moe_num_experts",
     "active_experts": "num_experts_per_tok num_experts_per_token experts_per_token top_k_experts moe_k"
-    " moe_top_k moe_topk",
+    " moe_top_k moe_topk ffn_config.moe_top_k",
     "expert_width": "moe_intermediate_size expert_intermediate_size expert_ffn_hidden_size"
-    " moe_ffn_hidden_size expert_hidden_dim intermediate_size",
+    " moe_ffn_hidden_size expert_hidden_dim intermediate_size ffn_config.ffn_hidden_size",
     "expert_hidden": "moe_latent_size routed_expert_hidden_size",
     "shared_width": "shared_expert_intermediate_size shared_intermediate_size"
     " moe_shared_expert_intermediate_size share_expert_dim",

@@ -119,12 +119,12 @@ def warnings(config: EngineConfig, trial: Trial) -> Iterator[str]:
 
 def _doubts(config: EngineConfig, trial: Trial) -> Iterator[str]:
     facts = config.facts
-    weights = "its files" if facts.weight_scale else "its config"
+    weights = "its files" if facts.weight_scale else "its config, as a lower bound"
     if facts.unknown_cache:
         yield (
             f"model: its cache cannot be sized: {facts.unknown_cache}. Its weights, about "
-            f"{trial.estimate.memory.weights_gib:.1f} GiB a GPU, are from {weights}. They and its heads were "
-            f"checked against {trial.layout}. Nothing checks that {_wanted(config)} fits beside them."
+            f"{trial.estimate.memory.weights_gib:.1f} GiB a GPU, are from {weights}. They and its heads "
+            f"were checked against {trial.layout}. Nothing checks that {_wanted(config)} fits beside them."
         )
     elif facts.doubt:
         yield f"model: {facts.doubt}. Its weights are from {weights}, and its cache figures may be off."

@@ -1,5 +1,6 @@
 """Features that a model lacks, or that this vLLM or this card lacks for it."""
 
+import re
 from collections.abc import Iterator
 
 from inferstack import versions
@@ -61,8 +62,12 @@ def _has_a_fallback(model: Model) -> bool:
 def release_warnings(spec: Deployment, model: Model, release: VllmRelease) -> Iterator[str]:
     raised, name = list(release_objections(spec, model, release)), model.architecture
     yield from (f"{it.key}: {it.message}" for it in raised if not release.is_sure)
-    if name and not raised and not release.has("architectures", name) and not release.is_before_the_tables:
-        yield f"model: vLLM {release.version} has no class of its own for {name}, so it may not load."
+    # vLLM makes an embedder or a classifier of any model that generates.
+    classes = (name, re.sub("(ForSequenceClassification|Model)$", "ForCausalLM", name))
+    is_known = release.is_before_the_tables or any(release.has("architectures", it) for it in classes)
+    if name and not raised and not is_known:
+        lacks = f"model: vLLM {release.version} has no class of its own for {name}, so it may not load."
+        yield f"{lacks} {release.history('architectures', name)}".strip()
     if remote_code.own_classes(model) and not remote_code.is_trusted(spec) and not raised:
         yield (
             "trustRemoteCode: the model's repository has code of its own. If vLLM asks for "
@@ -137,7 +142,7 @@ def _cache_objections(config: EngineConfig) -> Iterator[Objection]:
 def _batch_objections(config: EngineConfig) -> Iterator[Objection]:
     tokens, options = config.options.batched_tokens, config.options
     least, why = config.whole_item_tokens, "of one image or video, which a step must hold whole"
-    if options.chunked_prefill is False and config.length > least:
+    if (options.chunked_prefill is False or not config.facts.caches) and config.length > least:
         least, why = config.length, "of maxModelLen, which a step must hold without chunked prefill"
     if tokens and tokens < least:
         by_key = {} if "--max-num-batched-tokens" in options.flags else {"max_num_batched_tokens": least}

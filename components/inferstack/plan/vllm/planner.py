@@ -86,8 +86,8 @@ def size(request: Request) -> Sizing:
         config = config_for(request, model.facts, changed(spec, _values(request, choices)))
         trial = Trial(trial.layout, estimate(config, trial.layout.tp, trial.layout.pp))
     facts, held = config.facts, [it for it in choices if _is_held(request, it)]
-    # An encoder's limit may be in files that are not read, and a lower one than its config's.
-    leaves_length = facts.unknown_cache or not facts.caches
+    # An embedder's limit may be in files that were not read, and a lower one than its config's.
+    leaves_length = facts.unknown_cache or not facts.caches or request.task != "generate"
     return Sizing(
         _topology(request, trial.layout),
         None if facts.unknown_cache else trial.estimate.memory,

@@ -194,8 +194,12 @@ _PARSES: dict[str, Callable[[str], object]] = {
 
 def _choice_slips(key: str, name: str, value: str, release: VllmRelease) -> Iterator[Slip]:
     def folded(text: str) -> str:
-        return text.lower().replace("-", "_")
+        is_lenient = name[0] != "-" or name.endswith("-backend")
+        return text.lower().replace("-", "_") if is_lenient else text
 
+    usual = release.entries("usualChoices", name)
+    if folded(value.lower()) not in usual and difflib.get_close_matches(value.lower(), usual, cutoff=0.9):
+        yield _lacks(key, f"{name} ", value, release, "usualChoices", name)
     choices = release.entries("choices", name)
     if choices and value != "None" and folded(value) not in map(folded, choices):
         yield _lacks(key, f"{name} " if name[0] == "-" else "such value as ", value, release, "choices", name)
