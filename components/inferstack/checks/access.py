@@ -96,7 +96,8 @@ def _place(plan: StackPlan) -> tuple[str, bool, bool]:
     details = [
         exposure.host,
         exposure.ingress_class_name and f"class {exposure.ingress_class_name}",
-        exposure.gateway and f"gateway {'/'.join(filter(None, exposure.gateway.model_dump().values()))}",
+        exposure.gateway
+        and f"gateway {'/'.join(filter(None, exposure.gateway.model_dump(exclude={'timeouts'}).values()))}",
         *(f"{name}={value}" for name, value in exposure.annotations.items()),
     ]
     shown = f" ({', '.join(map(str, filter(None, details)))})" * any(details)

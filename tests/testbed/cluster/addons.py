@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import threading
 
 from inferstack.toolchain.conda import conda_environment
 from tests.testbed.cluster.controllers import webhooks
@@ -131,30 +132,38 @@ def keda(cluster):
         yield
 
 
+@contextlib.contextmanager
 def prometheus(cluster, namespace, folder):
-    """It scrapes the ports that our PodMonitors name, and adds the labels that the operator would."""
-    found = {
-        "role": "pod",
-        "kubeconfig_file": str(cluster.layout.inner_kubeconfig),
-        "namespaces": {"names": [namespace]},
-    }
-    rules = [
-        {
-            "source_labels": ["__meta_kubernetes_pod_container_port_name"],
-            "regex": "http|metrics",
-            "action": "keep",
-        },
-        {"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"},
-        {"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"},
-    ]
-    job = {"job_name": "pods", "kubernetes_sd_configs": [found], "relabel_configs": rules}
-    config = write(folder / "prometheus.json", {"global": {"scrape_interval": "3s"}, "scrape_configs": [job]})
+    """Debian's build cannot find pods, so it is told of the ports that our PodMonitors name."""
+    done, file = threading.Event(), write(folder / "pods.json", [])
+
+    def discover():
+        while not done.wait(2):
+            pods = (it for it in cluster.kubectl.get("pods", "-n", namespace) if it["status"].get("podIP"))
+            found = [
+                {
+                    "targets": [f"{pod['status']['podIP']}:{port['containerPort']}"],
+                    "labels": {"namespace": namespace, "pod": pod["metadata"]["name"]},
+                }
+                for pod in pods
+                for port in pod["spec"]["containers"][0].get("ports", ())
+                if port["name"] in ("http", "metrics")
+            ]
+            write(folder / "new", found).replace(file)
+
+    job = {"job_name": "pods", "file_sd_configs": [{"files": [str(file)]}]}
+    config = write(folder / "config.json", {"global": {"scrape_interval": "3s"}, "scrape_configs": [job]})
     flags = [
         f"--config.file={config}",
         f"--storage.tsdb.path={folder}/data",
         "--web.listen-address=127.0.0.1:9090",
     ]
-    return _running(cluster, "prometheus", [prometheus_program("prometheus"), *flags], 9090)
+    threading.Thread(target=discover, daemon=True).start()
+    try:
+        with _running(cluster, "prometheus", [prometheus_program("prometheus"), *flags], 9090):
+            yield
+    finally:
+        done.set()
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from inferstack.kubernetes.manifests.network import service_host
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.kubernetes import KubernetesTarget
 
-_CONTAINER_SHAPE = ("name", "resources.requests", "ports")
+_CONTAINER_SHAPE = ("resources.requests", "ports")
 _POD_SHAPE = (
     *(f"{kind}[*].{part}" for kind in ("containers", "initContainers") for part in _CONTAINER_SHAPE),
     *("nodeSelector", "affinity", "tolerations", "runtimeClassName", "topologySpreadConstraints"),
@@ -45,7 +45,11 @@ class LeaderWorkerGroup(EngineComponent):
     def _register(self, name: str, inputs: EngineInputs) -> None:
         plan, cluster, objects = self._plan, self._cluster, group_objects(inputs)
         before = self._prepare(name, objects)
+        pod = objects.workloads[0]["spec"]["leaderWorkerTemplate"]["leaderTemplate"]["spec"]
+        names = [it.get("name") for kind in ("initContainers", "containers") for it in pod.get(kind, ())]
         options = pulumi.ResourceOptions(
+            # No path matches a container that is added or removed.
+            replacement_trigger=names if plan.spec.kubernetes.queue else None,
             ignore_changes=["spec.replicas"] if plan.spec.autoscaling else None,
             replace_on_changes=[
                 f'metadata.labels["{QUEUE}"]',
