@@ -16,11 +16,13 @@ from pathlib import Path
 
 from benchmarks.planner_startups import Startup, read_recent, read_startups
 from inferstack.errors import Refusal
+from inferstack.plan.node_pool import NodePool
 from inferstack.plan.standalone import plan_deployment
 from inferstack.plan.values import Memory
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.memory import estimate
 from inferstack.plan.vllm.overhead import FITTED, Calibration, graph_bytes
+from inferstack.plan.vllm.search import pinned_layout
 from inferstack.spec.scalars import GIB
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -34,9 +36,11 @@ _GRAPH_CONSTANTS = ("graphs_gib", "graphs_per_layer_gib", "graphs_for_experts_gi
 
 
 def predict(config: EngineConfig, fitted: Calibration) -> Memory:
-    return estimate(
-        config, config.spec.tensor_parallel_size or 1, config.spec.pipeline_parallel_size or 1, fitted
-    ).memory
+    """As one data-parallel rank logs it."""
+    layout = pinned_layout(config.spec, NodePool("", config.node_size))
+    memory = estimate(config, layout, fitted).memory
+    tokens, requests = memory.kv_cache_tokens // layout.dp, memory.max_concurrency / layout.dp
+    return replace(memory, kv_cache_tokens=tokens, max_concurrency=requests)
 
 
 def fit(startups: Sequence[Startup]) -> Calibration:
@@ -212,8 +216,9 @@ def main() -> int:
     recent = read_recent(arguments.data)
     by_source = left_out_by_source(recent)
     for match, title in (("exact", "whose config matches"), ("same-dimensions", "with a sibling's config")):
-        rows = [(startup, found) for startup, found in by_source if startup.row["config_match"] == match]
+        rows = [pair for pair in by_source if (pair[0].row["config_match"], pair[0].row["dp"]) == (match, 1)]
         _report(f"Recent rows {title}, each source left out in turn", rows, arguments.rows)
+    _report("Data-parallel rows", [pair for pair in by_source if pair[0].row["dp"] > 1], arguments.rows)
     fitted = asdict(fit(main_rows)) | {name: getattr(fit_recent(recent), name) for name in _RECENT_CONSTANTS}
     print("Fitted to all:", {name: round(value, 3) for name, value in fitted.items()})
     failures, startups = [*misses(results), *recent_misses(by_source)], [*startups, *recent]

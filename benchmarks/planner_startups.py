@@ -59,9 +59,8 @@ def read_startups(data: Path) -> list[Startup]:
 
 
 def read_recent(data: Path) -> list[Startup]:
-    """Every row of startups-recent.json but the data-parallel ones."""
     rows = json.loads((data / "startups-recent.json").read_text())
-    return [_recent(row, data) for row in rows if row["dp"] == 1]
+    return [_recent(row, data) for row in rows]
 
 
 def _older(row: dict[str, Any], data: Path) -> Startup:
@@ -105,11 +104,12 @@ def _recent(row: dict[str, Any], data: Path) -> Startup:
 
 
 def _startup(row: dict[str, Any], settings: dict[str, Any], gpu: dict[str, Any]) -> Startup:
-    tp, pp = row["tp"] or 1, row["pp"] or 1
+    tp, pp, dp = row["tp"] or 1, row["pp"] or 1, row.get("dp") or 1
     settings = {
         "model": row["model"],
         "tensorParallelSize": tp,
         "pipelineParallelSize": pp,
+        "dataParallelSize": dp,
         "dtype": row["dtype"],
         "quantization": None if row["quantization"] == "none" else row["quantization"],
         "kvCacheDtype": row["kv_cache_dtype"],
@@ -121,5 +121,5 @@ def _startup(row: dict[str, Any], settings: dict[str, Any], gpu: dict[str, Any])
     return Startup(
         row,
         parse(Deployment, {key: value for key, value in settings.items() if value is not None}),
-        parse(LwsTarget, {"kind": "lws", "gpu": gpu, "gpusPerNode": tp * pp // (row["nodes"] or 1)}),
+        parse(LwsTarget, {"kind": "lws", "gpu": gpu, "gpusPerNode": tp * pp * dp // (row["nodes"] or 1)}),
     )

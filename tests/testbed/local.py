@@ -71,7 +71,7 @@ def listening(processes):
     return {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == psutil.CONN_LISTEN}
 
 
-def complete(outputs, model, *, verify=True, timeout=120, **body):
+def complete(outputs, model, *, verify=True, timeout=120, headers=None, **body):
     """A completion through the edge, as the reply."""
     with requests.Session() as session:
         session.trust_env = False
@@ -84,7 +84,7 @@ def complete(outputs, model, *, verify=True, timeout=120, **body):
                 "temperature": 0,
                 **body,
             },
-            headers={"Authorization": f"Bearer {outputs['apiKey']}"},
+            headers={"Authorization": f"Bearer {outputs['apiKey']}", **(headers or {})},
             verify=verify,
             timeout=timeout,
         )

@@ -11,6 +11,7 @@ from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
 from inferstack.plan.lock.values import FORMAT, Lock
 from inferstack.spec.load import load_stack, stack_name_of
+from inferstack.wording import split
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     for key, model in lock.models.items():
         print(f"{key}: {model.commit or 'no commit'}")
     for key, it in lock.deployments.items():
-        layout = f"TP {it.tensor_parallel_size} x PP {it.pipeline_parallel_size}"
+        layout = split(it.tensor_parallel_size, it.pipeline_parallel_size, it.data_parallel_size)
         print(f"{key}: {layout}, {it.launcher}, {it.image or it.engine_version}")
     print(f"Wrote {path}. Commit it." if written else f"{path} is up to date.")
     for key in (key for key, model in models.items() if not model.commit):

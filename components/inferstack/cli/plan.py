@@ -32,6 +32,8 @@ _DEPLOYMENT_FLAGS = {
     "--replicas": "replicas",
     "--tensor-parallel-size": "tensorParallelSize",
     "--pipeline-parallel-size": "pipelineParallelSize",
+    "--data-parallel-size": "dataParallelSize",
+    "--expert-parallel": "expertParallel",
     "--dtype": "dtype",
     "--quantization": "quantization",
     "--kv-cache-dtype": "kvCacheDtype",
@@ -52,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"A node has {_USUAL_GPUS_PER_NODE} GPUs unless you say.",
     )
     for flag, key in (_TARGET_FLAGS | _DEPLOYMENT_FLAGS).items():
-        if key == "trustRemoteCode":
+        if key in ("trustRemoteCode", "expertParallel"):
             flags.add_argument(flag, dest=key, action="store_true", default=None)
         else:
             flags.add_argument(flag, dest=key, metavar="VALUE")

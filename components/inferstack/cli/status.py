@@ -52,7 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
 def row(plan: DeploymentPlan, replica: ReplicaStatus) -> dict[str, Any]:
     logged = re.findall(r"KV cache size: ([\d,]+) tokens", replica.log)
     # The gauge was renamed in vLLM 0.9.2, and some versions have both.
-    used = _metric(replica.metrics, "kv_cache_usage_perc", 100)
+    ranks = plan.topology.data_parallel_size  # each has a cache of its own, and logs only that
+    used, old = (_metric(replica.metrics, f"{it}_cache_usage_perc", 100 / ranks) for it in ("kv", "gpu"))
     return {
         "deployment": plan.name,
         "replica": replica.replica,
@@ -60,13 +61,13 @@ def row(plan: DeploymentPlan, replica: ReplicaStatus) -> dict[str, Any]:
         "restarts": replica.restarts,
         "running": _metric(replica.metrics, "num_requests_running"),
         "waiting": _metric(replica.metrics, "num_requests_waiting"),
-        "kvUsePercent": _metric(replica.metrics, "gpu_cache_usage_perc", 100) if used is None else used,
-        "kvTokensPredicted": plan.memory.kv_cache_tokens if plan.memory else None,
+        "kvUsePercent": old if used is None else used,
+        "kvTokensPredicted": plan.memory.kv_cache_tokens // ranks if plan.memory else None,
         "kvTokensLogged": int(logged[-1].replace(",", "")) if logged else None,
     }
 
 
-def _metric(text: str, name: str, scale: int = 1) -> int | None:
+def _metric(text: str, name: str, scale: float = 1) -> int | None:
     values = re.findall(rf"^vllm:{name}\b.* (\S+)$", text, re.MULTILINE)
     return round(sum(map(float, values)) * scale) if values else None
 

@@ -13,7 +13,6 @@ from inferstack.policy.capacity import read_capacity
 from inferstack.tasks import Task, example_request
 from inferstack.toolchain.cache import write_file
 from inferstack.toolchain.stack_file import LOCAL_FOLDER
-from inferstack.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +33,7 @@ def summary_lines(outputs: dict[str, Any], stack: str) -> Iterator[str]:
     yield f"\nEndpoint: {outputs.get('endpointUrl', 'none, as the stack has no deployments')}\nTopology:"
     for each in deployments:
         hardware = f"{each.gpus_per_node} x {each.gpu}" if each.gpu else "CPUs"
-        layout = f"TP {each.tensor_parallel_size} x PP {each.pipeline_parallel_size}"
-        place = f"{layout} on {counted(each.nodes, 'node')} with {hardware}"
+        place = f"{each.layout} with {hardware}"
         model = each.model if each.task == "generate" else f"{each.model} ({each.task})"
         yield f"  {each.name}: {model} on {each.engine}, replicas: {each.replicas}, each {place}"
     yield f"\nStop it with `make down{f' STACK={stack}' * (stack != 'dev')}`."

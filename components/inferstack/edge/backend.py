@@ -112,6 +112,7 @@ def _forwarding(pool: ModelPool, members: list[Member]) -> Section:
         "http-request del-header Authorization",
         "http-request del-header X-Api-Key",
         "http-request del-header Origin",
+        "http-request del-header X-Data-Parallel-Rank",
         "http-request set-header Content-Type application/json"
         " unless { req.fhdr(content-type) -m str application/json }",
         "http-request set-uri %[path] unless { url -m beg / }",

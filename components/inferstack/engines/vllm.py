@@ -49,6 +49,7 @@ def engine_flags(plan: DeploymentPlan) -> tuple[str, ...]:
         "--served-model-name": plan.served_name,
         "--tensor-parallel-size": topology.tensor_parallel_size,
         "--pipeline-parallel-size": topology.pipeline_parallel_size,
+        "--data-parallel-size": topology.data_parallel_size if topology.data_parallel_size > 1 else None,
         "--distributed-executor-backend": backend,
         "--max-model-len": plan.max_model_len,
         "--dtype": None if spec.dtype == "auto" else spec.dtype,

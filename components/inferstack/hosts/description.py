@@ -93,7 +93,7 @@ def describe_engine(
         "fileEnv": {**(RAY_FILES if started.needs_ray_token else {}), **(RAY_TLS_FILES if ray_tls else {})},
         "nodes": plan.topology.nodes,
         "stopSeconds": plan.spec.drain_seconds + launch.STOP_MARGIN_SECONDS,
-        "ranks": [_rank(*place) for place in here],
+        "ranks": [_rank(*place, plan.topology.data_parallel_size > 1) for place in here],
         "gate": {"tls": True, "authenticated": True} if gated else None,
         "proxies": [
             {"service": gate_service(leader), "listens": [[gate_bind(in_stack, leader), leader.ports.gate]]}
@@ -149,7 +149,7 @@ def _unit(in_stack: StackHosts, host: Host, role: str, unit: str) -> Description
     }
 
 
-def _rank(number: int, position: int, replica: Replica) -> Description:
+def _rank(number: int, position: int, replica: Replica, data_parallel: bool) -> Description:
     rank, leader = replica[position], replica[0]
     members = " ".join(f"{each.host.rank_address}/{each.slot}" for each in replica)
     listens = [["127.0.0.1", rank.ports.health]]
@@ -165,6 +165,9 @@ def _rank(number: int, position: int, replica: Replica) -> Description:
         "INFERSTACK_GROUP_PORT": leader.ports.group,
         "INFERSTACK_RENDEZVOUS_PORT": leader.ports.rendezvous,
     }
+    if data_parallel:
+        env["INFERSTACK_HANDSHAKE_PORT"] = leader.ports.handshake
+        listens += [["127.0.0.1", leader.ports.handshake]] * (position == 0)
     return {
         "replica": number,
         "rank": position,

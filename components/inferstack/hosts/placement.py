@@ -20,6 +20,11 @@ class Ports:
     rendezvous: int
     gate: int
 
+    @property
+    def handshake(self) -> int:
+        """Where data-parallel ranks report to their leader."""
+        return self.gate + 2
+
 
 @dataclass(frozen=True)
 class Rank:

@@ -23,6 +23,10 @@ _PRIVATE_NETWORKS = (
     "127.0.0.0/8",
     "fc00::/7",
 )
+_OPEN_STORE = (
+    "With data parallelism, vLLM opens an unauthenticated store on every interface of the leader, "
+    "whatever privateAddress says. Firewall it as listed."
+)
 
 
 def check(plan: StackPlan, name: str) -> Findings:
@@ -38,6 +42,7 @@ def check(plan: StackPlan, name: str) -> Findings:
     except Refusal as refusal:
         return Findings(refusal.problems)
     warnings = [(each.name, warning) for each in plans for warning in _warnings(placed[each.name])]
+    warnings += [(each.name, _OPEN_STORE) for each in plans if each.topology.data_parallel_size > 1]
     notes = [f"Firewall for {name}: allow {rule}." for rule in firewall_rules(plan, name, placed)]
     return Findings(warnings=tuple(warnings), notes=tuple(notes))
 

@@ -38,13 +38,14 @@ _REFUSED_FLAGS = {
     **dict.fromkeys(("--api-key", "--ssl-keyfile", "--ssl-certfile"), _AT_THE_EDGE),
     **dict.fromkeys(("--host", "--port", "--uds", "--headless", "--device-ids"), _SET_FOR_YOU),
     **dict.fromkeys(("--nnodes", "--node-rank", "--master-addr", "--master-port"), _SET_FOR_YOU),
-    **dict.fromkeys(("--data-parallel-size", "--prefill-context-parallel-size"), _MORE_GPUS),
+    "--data-parallel-size": _use("dataParallelSize"),
+    "--prefill-context-parallel-size": _MORE_GPUS,
 }
 _REFUSED_VARIABLES = {
     r"INFERSTACK_.*": "Remove it: names that start with INFERSTACK_ are reserved.",
     r"(CUDA|NVIDIA|HIP|ROCR)_VISIBLE_DEVICES": "Remove it: the plan decides which GPUs a replica gets.",
     r"VLLM_HOST_IP|VLLM_PORT|RAY_ADDRESS|RAY_AUTH_.*|OLLAMA_HOST|OLLAMA_MODELS": _SET_FOR_YOU,
-    r"VLLM_DP_(SIZE|RANK.*|MASTER.*)": _MORE_GPUS,
+    r"VLLM_DP_(SIZE|RANK.*|MASTER.*)": _use("dataParallelSize"),
     r"VLLM_API_KEY": _AT_THE_EDGE,
     r"HF_TOKEN|HUGGING_FACE_HUB_TOKEN": _HUB_TOKEN,
     r"OLLAMA_CONTEXT_LENGTH": _use("maxModelLen"),
@@ -55,8 +56,9 @@ _REFUSED_VARIABLES = {
 def conflicts(spec: Deployment, on_gpu: bool, path: str) -> Iterator[Problem]:
     yield from _malformed(spec.extra_args, f"{path}.extraArgs")
     for flag in read_flags(spec.extra_args):
-        name = "--data-parallel-size" if flag.name.startswith(("-dp", "--data-p")) else flag.name
-        if fix := _REFUSED_FLAGS.get(name):
+        name = flag.name
+        places_ranks = name.startswith(("-dp", "--data-p")) and not name.endswith("-timeout-seconds")
+        if fix := _REFUSED_FLAGS.get(name, _use("dataParallelSize") if places_ranks else None):
             # The value is not shown: it may be a key.
             written = re.split(r"[=\s]", spec.extra_args[flag.position])[0][:60]
             named = name if written == name else f"{written}, which is {name},"

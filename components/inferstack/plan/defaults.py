@@ -30,11 +30,12 @@ def choose_defaults(
     vllm, gpus = spec.engine == "vllm", sizing.topology.gpus_per_node
     env = _vllm_env(spec, gpu, startup) if vllm else _ollama_env(spec, sizing, startup)
     if gpus:
-        # The API server, the engine core, and one busy process for each GPU.
-        cpus, memory_gib = 2 + gpus, 4 + 6 * gpus
+        # An API server and an engine core for each rank, and one busy process for each GPU.
+        ranks = sizing.topology.ranks_per_node
+        cpus, memory_gib = 2 * ranks + gpus, 4 * ranks + 6 * gpus
     else:
         cpus = sizing.topology.tensor_parallel_size
-        weights_gib = weights_bytes / GIB / sizing.topology.nodes
+        weights_gib = weights_bytes / GIB / sizing.topology.pipeline_parallel_size
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
     quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
     return Defaults(

@@ -71,7 +71,10 @@ def resolve_target(name: str, target: AnyTarget) -> ResolvedTarget:
             Problem(f"{path}.gpusPerNode", f"is {per_node}, but gpu is none.", "Remove it, or name the GPU.")
         )
     nodes_key = "hosts" if "hosts" in type(target).model_fields else "nodes"
-    pool = NodePool(path, per_node or 1, target.pool_nodes, nodes_key) if gpu else NodePool(path, 0)
+    rdma = bool(getattr(target, "rdma", None) or getattr(target, "extended_resources", None))
+    pool = (
+        NodePool(path, per_node or 1, target.pool_nodes, nodes_key, rdma=rdma) if gpu else NodePool(path, 0)
+    )
     return ResolvedTarget(name, target, gpu, pool)
 
 

@@ -27,6 +27,8 @@ class NodePool:
     nodes_key: str = "nodes"
     """The setting that gives its size."""
     taken: tuple[Demand, ...] = ()
+    rdma: bool = False
+    """Whether the target is known to give a replica InfiniBand or RoCE between its nodes."""
 
     def with_taken(self, *demands: Demand) -> Self:
         replicas: Counter[tuple[int, int]] = Counter()

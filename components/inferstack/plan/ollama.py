@@ -58,7 +58,7 @@ def check_settings(spec: Deployment, engine: EngineBuild, gpu: Gpu | None, path:
             yield Problem(
                 f"{path}.{stack_key(field)}", "is for vLLM, and the engine is Ollama.", "Remove it."
             )
-    for field in ("tensor_parallel_size", "pipeline_parallel_size"):
+    for field in ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"):
         if (getattr(spec, field) or 1) > 1:
             message = "is for vLLM. Ollama runs on one node, over as many of its GPUs as it needs."
             yield Problem(f"{path}.{stack_key(field)}", message, "Remove it.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from inferstack.plan.values import DeploymentPlan, Memory, StackPlan
-from inferstack.wording import HOURS_PER_MONTH, counted
+from inferstack.wording import HOURS_PER_MONTH, counted, split
 
 _BAR_WIDTH = 48
 _ENGINE_NAMES = {"vllm": "vLLM", "ollama": "Ollama"}
@@ -85,8 +85,9 @@ def _layout(plan: DeploymentPlan) -> str:
     shape = plan.topology
     hardware = f"{shape.gpus_per_node} x {plan.gpu.name}" if plan.gpu else "CPUs"
     launcher = f", {shape.launcher} launcher" if shape.nodes > 1 else ""
-    split = f"TP {shape.tensor_parallel_size} x PP {shape.pipeline_parallel_size}"
-    return f"{split} on {counted(shape.nodes, 'node')} with {hardware}{launcher}"
+    cut = split(shape.tensor_parallel_size, shape.pipeline_parallel_size, shape.data_parallel_size)
+    cut += ", expert parallel," * plan.spec.expert_parallel
+    return f"{cut} on {counted(shape.nodes, 'node')} with {hardware}{launcher}"
 
 
 def _replicas(plan: DeploymentPlan) -> str:
@@ -113,7 +114,9 @@ def _memory(plan: DeploymentPlan, memory: Memory) -> Iterator[str]:
 def _capacity(plan: DeploymentPlan, memory: Memory) -> str:
     length = f"{plan.max_model_len:,} tokens" if plan.max_model_len else "the model's limit"
     requests = f"{memory.max_concurrency:.1f} requests of {length} at once"
-    return f"{memory.kv_cache_tokens:,} KV tokens a replica: {requests}"
+    ranks = plan.topology.data_parallel_size
+    each = f" ({memory.kv_cache_tokens // ranks:,} a rank)" * (ranks > 1)
+    return f"{memory.kv_cache_tokens:,} KV tokens a replica{each}: {requests}"
 
 
 def _hourly_cost(plan: DeploymentPlan) -> float | None:

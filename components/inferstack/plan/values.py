@@ -56,7 +56,7 @@ class Artifact:
 
 @dataclass(frozen=True)
 class Topology:
-    """`nodes` and `gpus_per_node` describe one replica. On CPUs `gpus_per_node` is 0 and `nodes` is PP."""
+    """`nodes` and `gpus_per_node` describe one replica. On CPUs they are PP x DP, and 0."""
 
     tensor_parallel_size: int
     pipeline_parallel_size: int
@@ -64,6 +64,12 @@ class Topology:
     gpus_per_node: int
     replicas: int
     launcher: Launcher
+    data_parallel_size: int = 1
+
+    @property
+    def ranks_per_node(self) -> int:
+        """The data-parallel ranks that a node has a part in."""
+        return max(self.data_parallel_size // self.nodes, 1)
 
     @property
     def gpus_per_replica(self) -> int:
@@ -77,6 +83,7 @@ class Topology:
         return {
             "tensorParallelSize": self.tensor_parallel_size,
             "pipelineParallelSize": self.pipeline_parallel_size,
+            "dataParallelSize": self.data_parallel_size,
             "nodes": self.nodes,
             "gpusPerNode": self.gpus_per_node,
             "replicas": self.replicas,
@@ -87,7 +94,7 @@ class Topology:
 
 @dataclass(frozen=True)
 class Memory:
-    """GiB figures are for the tightest GPU; tokens and concurrency for one replica."""
+    """GiB figures are for the tightest GPU; tokens and concurrency for one replica, over all its ranks."""
 
     weights_gib: float
     overhead_gib: float

@@ -10,7 +10,7 @@ from inferstack.policy.gpu_types import gpu_type
 from inferstack.policy.usage import GpuClaim
 from inferstack.policy.workload import PoolKind
 from inferstack.tasks import Task
-from inferstack.wording import HOURS_PER_MONTH
+from inferstack.wording import HOURS_PER_MONTH, counted, split
 
 
 class Capacity(BaseModel):
@@ -36,6 +36,7 @@ class Capacity(BaseModel):
     gpu_hourly_cost: float | None = None
     tensor_parallel_size: int = 1
     pipeline_parallel_size: int = 1
+    data_parallel_size: int = 1
     launcher: str = ""
     nodes: int = 1
     gpus_per_node: int = 0
@@ -59,6 +60,11 @@ class Capacity(BaseModel):
     protect: bool = False
     claim: str = ""
     storage_class: str = ""
+
+    @property
+    def layout(self) -> str:
+        cut = split(self.tensor_parallel_size, self.pipeline_parallel_size, self.data_parallel_size)
+        return f"{cut} on {counted(self.nodes, 'node')}"
 
     @property
     def weights(self) -> tuple[str, str | None]:

@@ -103,10 +103,6 @@ def _model(of: Capacity) -> str:
     return code(f"{of.model}@{revision}" if revision else of.model)
 
 
-def _layout(of: Capacity) -> str:
-    return f"TP {of.tensor_parallel_size} x PP {of.pipeline_parallel_size} on {counted(of.nodes, 'node')}"
-
-
 def _gpus(of: Capacity) -> str:
     each = of.gpus_per_replica
     return f"{_span(of.replicas * each, of.max_replicas * each)} {code(of.gpu)}" if of.gpu else "0"
@@ -126,7 +122,7 @@ def _kv_cache(of: Capacity) -> str:
 _COLUMNS: dict[str, Callable[[Capacity], str]] = {
     "Model": _model,
     "Engine": lambda of: code(of.engine),
-    "Layout": _layout,
+    "Layout": lambda of: of.layout,
     "Replicas": lambda of: _span(of.replicas, of.max_replicas),
     "GPUs": _gpus,
     "Context": lambda of: _span(of.max_model_len, of.max_model_len),

@@ -101,6 +101,8 @@ def _warnings(plan: DeploymentPlan, pool_size: int) -> Iterator[str]:
     target, given = plan.target_as(RunaiTarget), plan.spec.model_fields_set
     if target.authorization_type == "public" and target.expose_externally:
         yield "authorizationType is public: anyone who can reach the cluster can call it, with no key."
+    if plan.topology.data_parallel_size > 1:
+        yield "Run:ai's gateway passes X-Data-Parallel-Rank on, so its callers can pick a rank."
     if pool_size > 1:
         yield "It is served by Run:ai's gateway and not the edge, so it joins no pool."
     if "drain_seconds" in given and plan.spec.drain_seconds > 30:

@@ -108,6 +108,8 @@ class Deployment(Spec):
     """A pin. Without pins: the fewest nodes, then the fewest GPUs."""
     pipeline_parallel_size: Positive | None = None
     """A pin."""
+    data_parallel_size: Annotated[Positive, Field(le=1024)] | None = None
+    """A pin: ranks within one replica, each with its own attention and cache, that share the experts."""
     expert_parallel: bool = False
     """Give each GPU whole experts instead of a slice of each."""
     dtype: Text = "auto"

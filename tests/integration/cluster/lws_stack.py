@@ -61,7 +61,7 @@ class LwsStack(Project):
         self._endpoint = None
         return super().destroy(*arguments, **options)
 
-    def post(self, body, **options):
+    def post(self, body, path="/v1/chat/completions", **options):
         """A chat completion through the edge's Service, as a pod in the cluster would ask for it."""
         if not self._endpoint:
             outputs = self.outputs()
@@ -70,10 +70,11 @@ class LwsStack(Project):
             address = self.get("service", "pool-edge")["spec"]["clusterIP"]
             self._endpoint = f"http://{address}:{url.port}", outputs["apiKey"]
         url, key = self._endpoint
-        request = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], **body}
+        greeting = {} if "prompt" in body else {"messages": [{"role": "user", "content": "Hello"}]}
+        request = {"model": "chat", **greeting, **body}
         with self.cluster.network():
             return direct_session().post(
-                f"{url}/v1/chat/completions",
+                url + path,
                 json=request,
                 headers={"Authorization": f"Bearer {key}", "Connection": "close"},
                 timeout=120,

@@ -46,6 +46,7 @@ SAMPLES = {
     "maxModelLen": 4096,
     "replicas": 3,
     "tensorParallelSize": 4,
+    "dataParallelSize": 4,
     "dtype": "float16",
     "quantization": "fp8",
     "kvCacheDtype": "fp8",

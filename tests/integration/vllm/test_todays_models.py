@@ -1,18 +1,15 @@
 """Tiny random models under the ids of real ones, on real vLLM for CPUs and through the edge."""
 
 import json
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import openai
 import pytest
 
-from inferstack.toolchain.cache import build_once, short_digest
-from inferstack.toolchain.vllm import ensure_cpu_vllm
 from tests.testbed.clone import Clone
 from tests.testbed.cluster.hub import Hub, model_folder
 from tests.testbed.local import complete
+from tests.testbed.tiny_models import tiny_model
 
 DENSE = {
     "model_type": "qwen3",
@@ -50,17 +47,6 @@ ASKED = {
     ],
     "temperature": 0,
 }
-
-
-def tiny_model(config):
-    script, text = Path(__file__).with_name("tiny_model.py"), json.dumps(config)
-
-    def write(folder):
-        subprocess.run(
-            [ensure_cpu_vllm() / "bin" / "python", script, model_folder(), text, folder], check=True
-        )
-
-    return build_once(f"testbed-tiny-{short_digest(text, script.read_text())}", write)
 
 
 @contextmanager

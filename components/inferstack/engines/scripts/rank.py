@@ -321,7 +321,10 @@ class Node:
             self.start_ray("--address", with_port(address, setting("RENDEZVOUS_PORT")))
         else:
             self.use_private_store()
-            self.engine = self.start([*self.command, *self.native_flags(rank, address), "--headless"])
+            # vLLM refuses a count of API servers, which is for the leader, beside --headless.
+            counted = any(re.match(r"--api.server.count|-asc", word) for word in self.command)
+            headless = ["--headless", *["--api-server-count", "0"] * counted]
+            self.engine = self.start([*self.command, *self.native_flags(rank, address), *headless])
         leader.send(started=True)
         self.ready = True
         self.wait(lambda: self.stopping)
@@ -347,6 +350,8 @@ class Node:
         if self.ray or self.nodes == 1:
             return []
         place = ["--nnodes", str(self.nodes), "--node-rank", str(rank)]
+        if setting("HANDSHAKE_PORT", ""):
+            place += ["--data-parallel-rpc-port", setting("HANDSHAKE_PORT")]
         return [*place, "--master-addr", leader, "--master-port", setting("RENDEZVOUS_PORT")]
 
     def use_private_store(self) -> None:
@@ -354,6 +359,8 @@ class Node:
         script = setting("STORE_SCRIPT", "")
         python = os.path.join(os.path.dirname(self.command[0]), "python")
         if not script or self.ray or self.nodes == 1 or not os.path.exists(python):
+            return
+        if setting("HANDSHAKE_PORT", ""):  # data-parallel ranks open more stores, and none would lead those
             return
         os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
         if self.leads:

@@ -93,7 +93,9 @@ class _Replicas:
             in_runtime, in_service, resources = _split(worker_pod(scope, plan, inputs.identity, folder, host))
             sizes = {
                 "tensorParallelSize": plan.topology.tensor_parallel_size,
-                "pipelineParallelSize": plan.topology.pipeline_parallel_size,
+                # KServe knows no data parallelism, and uses these only to count its pods.
+                "pipelineParallelSize": plan.topology.pipeline_parallel_size
+                * plan.topology.data_parallel_size,
             }
             runtime["workerSpec"] = {**in_runtime, **sizes}
             containers = [{"name": names.WORKER_CONTAINER, "resources": resources}]

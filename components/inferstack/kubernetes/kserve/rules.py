@@ -70,6 +70,9 @@ def _multi_node_problems(plan: DeploymentPlan, release: Release) -> Iterator[Pro
             f"KServe {release.version} {release.multi_node_fault}, and {spans}.",
             f"Run a release from 0.15.0 to 0.19, or {_USE_LWS}",
         )
+    elif plan.gpu and not release.counts_nodes_from_gpus and topology.data_parallel_size > 1:
+        message = f"KServe {release.version} takes each pod for a pipeline stage, and {spans}."
+        yield Problem(f"{plan.path}.dataParallelSize", message, f"Run KServe 0.15.1 or later, or {_USE_LWS}")
     elif (
         plan.gpu and not release.counts_nodes_from_gpus and topology.pipeline_parallel_size != topology.nodes
     ):
@@ -125,5 +128,7 @@ def _warnings(plan: DeploymentPlan) -> Iterator[str]:
         )
     if uses_ray_tls(plan) and not release.counts_nodes_from_gpus:
         yield "Ray TLS needs Open Data Hub 2.26 or later. On an older one, set rayTls: false."
+    if target.route and plan.topology.data_parallel_size > 1:
+        yield "A Route goes round the edge, so its callers can pick a rank with X-Data-Parallel-Rank."
     if target.route and plan.topology.replicas > 1:
         yield "Each replica gets a Route of its own. To balance over them, set edge.kubernetes.expose."

@@ -32,7 +32,7 @@ from inferstack.plan.models.model import Model, from_config
 from inferstack.plan.models.source import model_reference
 from inferstack.plan.remedies import stack_key
 from inferstack.plan.values import Defaults, Launcher, ModelSource
-from inferstack.plan.vllm.search import layout_on_nodes
+from inferstack.plan.vllm.layout import layout_on_nodes
 from inferstack.spec.base import Spec
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu, resolve_gpu

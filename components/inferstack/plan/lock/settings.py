@@ -61,6 +61,7 @@ _OTHER_FIELDS = {
     "image": Bearing.BUILD | Bearing.LAYOUT,
     "tensor_parallel_size": Bearing.LAYOUT,
     "pipeline_parallel_size": Bearing.LAYOUT,
+    "data_parallel_size": Bearing.LAYOUT,
     "extra_args": _SIZING,
     "env": _SIZING,
     "speculative": _SIZING,
@@ -78,7 +79,14 @@ _BEARINGS = {
     "gpuVendor": _ALL,
     "gpusPerNode": Bearing.LAYOUT,
 }
-_CHOSEN_FIELDS = {"engine_version", "image", "tensor_parallel_size", "pipeline_parallel_size", "launcher"}
+_CHOSEN_FIELDS = {
+    "engine_version",
+    "image",
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+    "data_parallel_size",
+    "launcher",
+}
 DERIVED_FIELDS = ("max_model_len", "startup_timeout_seconds")
 """Those of the held fields whose default follows from the model."""
 
@@ -164,6 +172,7 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
         image=plan.image,
         tensor_parallel_size=plan.topology.tensor_parallel_size,
         pipeline_parallel_size=plan.topology.pipeline_parallel_size,
+        data_parallel_size=plan.topology.data_parallel_size,
         nodes=plan.topology.nodes,
         launcher=plan.topology.launcher,
         given=given,

@@ -57,6 +57,7 @@ class LockedDeployment(Spec):
     image: Image
     tensor_parallel_size: Positive
     pipeline_parallel_size: Positive
+    data_parallel_size: Positive = 1
     nodes: Positive
     launcher: Launcher
     given: Settings

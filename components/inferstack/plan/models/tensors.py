@@ -41,10 +41,12 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def shard(tensor: Tensor, tp: int = 1, whole_experts: bool = False) -> Shard:
+def shard(tensor: Tensor, tp: int = 1, whole_experts: bool = False, dp: int = 1) -> Shard:
     copies = tensor.copies
-    if whole_experts and tensor.part == "experts":
-        copies, tp = ceil_div(copies, tp), 1
+    if tensor.part == "experts":
+        copies, tp = (ceil_div(copies, tp * dp), 1) if whole_experts else (copies, tp * dp)
+    elif tensor.part == "shared" and whole_experts and dp > 1:
+        tp = 1  # the GPUs of a rank then take a share of its tokens each
     outputs = sum(axis.on_one_gpu(tp) for axis in tensor.outputs)
     return Shard(outputs, tensor.inputs.on_one_gpu(tp), copies, tensor.scheme, tensor.float32)
 

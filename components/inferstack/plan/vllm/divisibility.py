@@ -8,11 +8,20 @@ from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.models.layers import Tensor
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import EngineConfig
+from inferstack.plan.vllm.layout import Layout
 from inferstack.plan.vllm.speculation import DRAFT_ARCHITECTURES
 
 _NOUNS = {"mlp": "MLP", "experts": "expert", "shared": "shared expert"}
 _FINEST_EXPERT_BLOCK = 32
 _CONTEXT_PARALLEL = "--decode-context-parallel-size"
+
+
+def split_fault(config: EngineConfig, layout: Layout) -> str | None:
+    return (
+        tensor_split_fault(config, layout.tp)
+        or pipeline_split_fault(config, layout.pp)
+        or data_split_fault(config, layout.tp, layout.dp)
+    )
 
 
 def tensor_split_fault(config: EngineConfig, tp: int) -> str | None:
@@ -42,6 +51,21 @@ def pipeline_split_fault(config: EngineConfig, pp: int) -> str | None:
             since = releases.text(releases.DRAFT_ON_ONE_STAGE)
             return f"needs pipeline stages, which this model's speculative draft has only from vLLM {since}"
     return None
+
+
+def data_split_fault(config: EngineConfig, tp: int, dp: int) -> str | None:
+    """Only the routed experts are cut between ranks."""
+    facts, gpus = config.facts, tp * dp
+    if dp == 1 or not facts.experts:
+        return None
+    shared_by = f"puts the experts on {gpus} GPUs"
+    if config.spec.expert_parallel:
+        return f"{shared_by}, and the model has {facts.experts.total}" if facts.experts.total < gpus else None
+    routed = [tensor for layer in facts.kinds for tensor in layer.tensors if tensor.part == "experts"]
+    if facts.experts.width % gpus:
+        return f"{shared_by}, which does not divide their width of {facts.experts.width}"
+    cut = next(_cut_groups(routed, gpus, config.version >= releases.FINER_EXPERT_BLOCKS), None)
+    return cut and f"{shared_by}, which {cut}"
 
 
 def _has_one_stage(config: EngineConfig, architecture: str) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.remedies import changed
 from inferstack.plan.vllm import releases
-from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm.divisibility import data_split_fault, pipeline_split_fault, tensor_split_fault
 from inferstack.plan.vllm.engine_config import KV_CACHE_BITS, EngineConfig
-from inferstack.plan.vllm.overhead import graph_bytes, graphs_in_budget, start_up_bytes
+from inferstack.plan.vllm.layout import Layout
+from inferstack.plan.vllm.overhead import graph_bytes, graphs_in_budget, peers, start_up_bytes
 from inferstack.plan.vllm.search import (
     UNPINNED,
-    Layout,
     Outcome,
     Trial,
     is_pinned,
@@ -32,6 +32,8 @@ def pin_faults(config: EngineConfig, path: str) -> Iterator[tuple[str, str]]:
         yield f"{path}.tensorParallelSize", f"{tp} {fault}."
     if pp and (fault := pipeline_split_fault(config, pp)):
         yield f"{path}.pipelineParallelSize", f"{pp} {fault}."
+    if (dp := config.spec.data_parallel_size) and (fault := data_split_fault(config, tp or 1, dp)):
+        yield f"{path}.dataParallelSize", f"{dp} {fault}."
 
 
 def shortfall(config: EngineConfig, pool: NodePool, outcome: Outcome, path: str) -> tuple[str, str]:
@@ -64,11 +66,11 @@ def shortfall(config: EngineConfig, pool: NodePool, outcome: Outcome, path: str)
 
 def rejections(config: EngineConfig, pool: NodePool, outcome: Outcome) -> Iterator[str]:
     """Why each smaller layout lost."""
-    reasons = [(t.layout.tp * t.layout.pp, f"{t.layout}: {_why_not(config, t)}") for t in outcome.tried]
+    reasons = [(t.layout.gpus, f"{t.layout}: {_why_not(config, t)}") for t in outcome.tried]
     if outcome.chosen and not is_pinned(config.spec):
-        gpus = outcome.chosen.layout.tp * outcome.chosen.layout.pp
+        gpus = outcome.chosen.layout.gpus
         sizes: dict[str | None, list[int]] = {}
-        for tp in range(2, min(gpus, pool.gpus_per_node) + 1):
+        for tp in range(2, min(gpus // outcome.chosen.layout.dp, pool.gpus_per_node) + 1):
             sizes.setdefault(tensor_split_fault(config, tp), []).append(tp)
         reasons += [(it[0], f"TP {', '.join(map(str, it))}: {fault}") for fault, it in sizes.items() if fault]
     return (reason for _, reason in sorted(reasons))
@@ -107,7 +109,7 @@ def warnings(config: EngineConfig, trial: Trial) -> Iterator[str]:
         yield f"tensorParallelSize: {layout.tp} spans nodes, which is slow without InfiniBand or RoCE."
     if any(scheme.fp8 for scheme in config.facts.schemes) and gpu.compute_capability < 8.9:
         yield f"model: {gpu.name} has no FP8 arithmetic, so the weights run through a slower 16-bit kernel."
-    outside = start_up_bytes(gpu, layout.tp)
+    outside = start_up_bytes(gpu, peers(config, layout))
     outside += 0 if graphs_in_budget(config) else graph_bytes(config, len(config.facts.layers) // layout.pp)
     left = gpu.memory_gib * (1 - config.utilization)
     if config.spec.gpu_memory_utilization and not config.measures_cache and left < outside / GIB:
@@ -142,14 +144,14 @@ def _uncounted(config: EngineConfig) -> Iterator[tuple[str, str]]:
 
 
 def notes(config: EngineConfig, pool: NodePool, trial: Trial) -> Iterator[str]:
-    gpus = trial.layout.tp * trial.layout.pp
+    gpus = trial.layout.gpus
     if config.gpu and gpus > 1 and is_pinned(config.spec):
         smallest = search(replace(config, spec=changed(config.spec, UNPINNED)), pool).chosen
-        if smallest and smallest.estimate.fits and (fewer := smallest.layout.tp * smallest.layout.pp) < gpus:
+        if smallest and smallest.estimate.fits and (fewer := smallest.layout.gpus) < gpus:
             enough = "one GPU" if fewer == 1 else f"{fewer} GPUs ({smallest.layout})"
             yield f"The pinned layout takes {gpus} GPUs; {enough} would do for {_wanted(config)}."
-    if config.gpu and config.spec.min_concurrency > config.sequences:
-        yield f"vLLM runs {config.sequences} requests at once unless maxNumSeqs is raised."
+    if config.gpu and config.spec.min_concurrency > (at_once := config.sequences * trial.layout.dp):
+        yield f"vLLM runs {at_once} requests at once unless maxNumSeqs is raised."
 
 
 def _wanted(config: EngineConfig) -> str:
@@ -157,12 +159,14 @@ def _wanted(config: EngineConfig) -> str:
 
 
 def _hardware(config: EngineConfig, layout: Layout) -> str:
-    return f"{layout.tp * layout.pp} x {config.gpu.name}" if config.gpu else "CPUs"
+    return f"{layout.gpus} x {config.gpu.name}" if config.gpu else "CPUs"
 
 
 def _why_not(config: EngineConfig, trial: Trial) -> str:
     found, memory = trial.estimate, trial.estimate.memory
-    holds = f"{memory.kv_cache_gib:.2f} GiB of KV cache ({memory.kv_cache_tokens:,} tokens)"
+    holds = (
+        f"{memory.kv_cache_gib:.2f} GiB of KV cache ({memory.kv_cache_tokens // trial.layout.dp:,} tokens)"
+    )
     needs = f"{found.needed_gib:.2f} GiB is needed"
     if config.v0_engine and trial.layout.pp > 1:
         needs += ", as the V0 engine gives a request only one stage's share"

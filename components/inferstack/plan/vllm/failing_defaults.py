@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from inferstack.plan.models.tensors import round_up
+from inferstack.plan.models.tensors import ceil_div, round_up
 from inferstack.plan.remedies import stack_key
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import EngineConfig
+from inferstack.plan.vllm.layout import Layout
 from inferstack.plan.vllm.memory import Estimate
 
 SHARED_MEMORY_UTILIZATION = 0.8
@@ -49,10 +50,24 @@ def before_the_search(config: EngineConfig) -> Iterator[Choice]:
         yield Choice("--allow-deprecated-quantization", None, f"vLLM {name} refuses {method} without it")
 
 
-def after_the_search(config: EngineConfig, found: Estimate) -> Iterator[Choice]:
+def for_ranks(layout: Layout, given_flags: frozenset[str], exchanges: bool) -> Iterator[Choice]:
+    """`exchanges` says whether the ranks may share experts on GPUs."""
+    if layout.dp == 1 or layout.nodes == 1:
+        return
+    if "--api-server-count" not in given_flags:
+        reason = f"vLLM would start {layout.dp} of them on the leader alone"
+        yield Choice("--api-server-count", max(layout.dp // layout.nodes, 1), reason)
+    if exchanges and "--all2all-backend" not in given_flags:
+        reason = "it works on any network, and vLLM's own choice may take NVLink between nodes for granted"
+        yield Choice("--all2all-backend", "allgather_reducescatter", reason)
+
+
+def after_the_search(config: EngineConfig, layout: Layout, found: Estimate) -> Iterator[Choice]:
+    yield from for_ranks(layout, config.options.flags, bool(config.gpu and config.facts.experts))
     by_default = config.needs_a_block_for_each_sequence and not config.options.sequences
     if by_default and found.sure_blocks < config.sequences:
         # A power of two, so that a slightly better estimate changes no pod.
-        sequences = max(1 << max(found.sure_blocks.bit_length() - 1, 0), config.spec.min_concurrency)
+        wanted = ceil_div(config.spec.min_concurrency, layout.dp)
+        sequences = max(1 << max(found.sure_blocks.bit_length() - 1, 0), wanted)
         reason = f"each sequence needs a block for its state, and there are about {found.blocks:,}"
         yield Choice("max_num_seqs", sequences, f"{reason} for vLLM's {config.sequences:,}")

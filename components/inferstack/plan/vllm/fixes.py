@@ -111,10 +111,18 @@ class FixFinder:
 
     def _same_gpus(self, config: EngineConfig) -> Iterator[Change]:
         """The widest valid split of as many GPUs as were asked for."""
+        if (config.spec.data_parallel_size or 1) > 1:
+            yield from self._fewer_ranks(config)
         gpus = (config.spec.tensor_parallel_size or 1) * (config.spec.pipeline_parallel_size or 1)
         for tp in range(min(gpus, self.pool.gpus_per_node or gpus, config.facts.heads), 0, -1):
             if gpus % tp == 0 and not tensor_split_fault(config, tp):
                 yield {"tensor_parallel_size": tp, "pipeline_parallel_size": gpus // tp}
+                return
+
+    def _fewer_ranks(self, config: EngineConfig) -> Iterator[Change]:
+        for dp in range((config.spec.data_parallel_size or 1) - 1, 1, -1):
+            if self._trial(changed(config.spec, {"data_parallel_size": dp}), self.pool):
+                yield {"data_parallel_size": dp}
                 return
 
     def _larger_pools(self, spec: Deployment, base: Change) -> list[str]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from inferstack.plan.models.tensors import ceil_div
 from inferstack.plan.values import Memory
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.kv_cache import paging
+from inferstack.plan.vllm.layout import Layout
 from inferstack.plan.vllm.overhead import FITTED, Calibration, kv_budget
 from inferstack.plan.vllm.weights import stage_weights
 from inferstack.spec.scalars import GIB
@@ -25,6 +27,7 @@ class Estimate:
     """What is left there beyond that. Below 0 where they do not fit."""
     error_gib: float
     blocks: int = 0
+    """Of one data-parallel rank."""
     sure_blocks: int = 0
     """Those that are left if the estimate is off by all of its error."""
     short_of_states: bool = False
@@ -39,11 +42,13 @@ class Estimate:
         return self.spare_gib >= -self.error_gib
 
 
-def estimate(config: EngineConfig, tp: int, pp: int, fitted: Calibration = FITTED) -> Estimate:
-    stages = config.stages(pp)
-    weights, pages, gpu = stage_weights(config, tp, stages), paging(config, tp, stages), config.gpu
+def estimate(config: EngineConfig, layout: Layout, fitted: Calibration = FITTED) -> Estimate:
+    pp, stages = layout.pp, config.stages(layout.pp)
+    weights, pages, gpu = stage_weights(config, layout, stages), paging(config, layout.tp, stages), config.gpu
     if gpu:
-        budgets = [kv_budget(config, gpu, tp, *pair, fitted) for pair in zip(stages, weights, strict=True)]
+        budgets = [
+            kv_budget(config, gpu, layout, *pair, fitted) for pair in zip(stages, weights, strict=True)
+        ]
     else:
         budgets = [config.options.kv_cache_bytes or config.spec.cpu_kv_cache_gib * GIB] * pp
     if config.options.kv_cache_blocks:
@@ -55,7 +60,7 @@ def estimate(config: EngineConfig, tp: int, pp: int, fitted: Calibration = FITTE
     tightest = min(range(pp), key=lambda stage: budgets[stage] / max(pages.block_bytes[stage], 1))
     budget, block_bytes = budgets[tightest], pages.block_bytes[tightest]
     blocks = max(budget // block_bytes, 0) if block_bytes else 0
-    for_requests = config.spec.min_concurrency * pages.blocks_per_request
+    for_requests = ceil_div(config.spec.min_concurrency, layout.dp) * pages.blocks_per_request
     for_states = (config.options.sequences or 0) if config.needs_a_block_for_each_sequence else 0
     needed = max(for_requests, for_states) * block_bytes
     weights_gib, kv_gib = max(weights) / GIB, budget / GIB
@@ -66,8 +71,8 @@ def estimate(config: EngineConfig, tp: int, pp: int, fitted: Calibration = FITTE
             weights_gib=weights_gib,
             overhead_gib=overhead_gib,
             kv_cache_gib=max(kv_gib, 0) if block_bytes else 0,
-            kv_cache_tokens=int(blocks * pages.tokens_per_block),
-            max_concurrency=blocks / max(pages.blocks_per_request, 1),
+            kv_cache_tokens=int(blocks * pages.tokens_per_block) * layout.dp,
+            max_concurrency=layout.dp * blocks / max(pages.blocks_per_request, 1),
         ),
         needed_gib=needed / GIB,
         spare_gib=(budget - needed) / GIB,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from inferstack.plan.models.tensors import shard
 from inferstack.plan.vllm import releases
 from inferstack.plan.vllm.engine_config import EngineConfig
+from inferstack.plan.vllm.layout import Layout
 from inferstack.spec.gpus import Gpu
 from inferstack.spec.scalars import GIB
 
@@ -52,15 +53,16 @@ _ATTENTION_WORKSPACE_GIB = 0.2
 
 
 def kv_budget(
-    config: EngineConfig, gpu: Gpu, tp: int, stage: range, weights: int, fitted: Calibration
+    config: EngineConfig, gpu: Gpu, layout: Layout, stage: range, weights: int, fitted: Calibration
 ) -> int:
     """The bytes that vLLM gives the cache on a GPU of this stage. Below 0 where there are none."""
+    before_start = start_up_bytes(gpu, peers(config, layout))
     if given := config.options.kv_cache_bytes:
         # vLLM takes all of it unchecked, so there is no smaller cache to fall back to.
-        spare = int(gpu.memory_gib * GIB - weights - start_up_bytes(gpu, tp)) - given
+        spare = int(gpu.memory_gib * GIB - weights - before_start) - given
         return given if spare >= 0 else spare
-    peak = _peak(config, tp, stage, fitted)
-    resident = weights + _resident(config, gpu, tp, stage, fitted)
+    peak = _peak(config, layout, stage, fitted)
+    resident = weights + _resident(config, gpu, layout, stage, fitted)
     total = gpu.memory_gib * GIB
     if graphs_in_budget(config):
         resident += graph_bytes(config, len(stage), fitted)
@@ -68,7 +70,12 @@ def kv_budget(
         return int(total * config.utilization - resident - peak)
     resident += _ATTENTION_WORKSPACE_GIB * GIB
     margin = max((3 if gpu.amd else 1) * GIB, 0.75 * peak)
-    return int(min(total * config.utilization, total - start_up_bytes(gpu, tp) - margin) - resident - peak)
+    return int(min(total * config.utilization, total - before_start - margin) - resident - peak)
+
+
+def peers(config: EngineConfig, layout: Layout) -> int:
+    """The GPUs that exchange activations in a layer. The ranks of a dense model exchange none."""
+    return layout.expert_gpus if config.facts.experts else layout.tp
 
 
 def graphs_in_budget(config: EngineConfig) -> bool:
@@ -129,13 +136,17 @@ def _tensor_parallel_bytes(config: EngineConfig, gpu: Gpu, tp: int, fitted: Cali
     return fitted.nvswitch_gib * GIB + counts_both * _first_communicator_bytes(gpu, tp)
 
 
-def _resident(config: EngineConfig, gpu: Gpu, tp: int, stage: range, fitted: Calibration) -> float:
+def _resident(config: EngineConfig, gpu: Gpu, layout: Layout, stage: range, fitted: Calibration) -> float:
     """What stays allocated between steps."""
     total = (_V0_LIBRARIES_GIB if config.v0_engine else fitted.libraries_gib) * GIB
-    total += _tensor_parallel_bytes(config, gpu, tp, fitted)
+    total += _tensor_parallel_bytes(config, gpu, peers(config, layout), fitted)
     total += fitted.shared_memory_gib * GIB * gpu.shares_host_memory
     total += fitted.blackwell_experts_gib * GIB * _has_fused_experts(config)
-    total += fitted.across_nodes_gib * GIB * (0 < config.node_size < tp and not config.v0_engine)
+    total += (
+        fitted.across_nodes_gib
+        * GIB
+        * (0 < config.node_size < peers(config, layout) and not config.v0_engine)
+    )
     if config.options.speculation and config.options.speculation.has_weights:
         total += fitted.draft_hidden_states * _hidden_states(config)
     if config.version < releases.CONTEXT_OUTSIDE_BUDGET and not config.v0_engine:
@@ -145,7 +156,7 @@ def _resident(config: EngineConfig, gpu: Gpu, tp: int, stage: range, fitted: Cal
     if stage.start:
         total += 2 * _hidden_states(config)  # the hidden states and residuals that it receives
     if _keeps_expert_workspace(config):
-        total += _expert_workspace(config, tp)
+        total += _expert_workspace(config, layout)
     if config.facts.cache_forms & {"sparse", "compressed"}:
         total += _indexer_workspace(config)
     return total
@@ -161,16 +172,16 @@ def _indexer_workspace(config: EngineConfig) -> float:
     )
 
 
-def _peak(config: EngineConfig, tp: int, stage: range, fitted: Calibration) -> float:
+def _peak(config: EngineConfig, layout: Layout, stage: range, fitted: Calibration) -> float:
     """The forward pass, the sampler and the image encoder run in turn, so only the largest counts."""
-    peak: float = _forward(config, tp)
+    peak: float = _forward(config, layout)
     if stage.stop == len(config.facts.layers) and config.facts.caches:
         peak = max(peak, _sampler(config) + _hidden_states(config))
     towers = config.towers if config.options.profiles_media and stage.start == 0 else ()
     peak += fitted.image_embeddings * _hidden_states(config) if towers else 0
     for tower in towers:
         patches = max(config.batched_tokens, tower.largest_item_tokens) * tower.patches_per_token
-        width = 2 * tower.mlp_width // (tp if tower.sharded else 1) + 4 * tower.hidden
+        width = 2 * tower.mlp_width // (layout.tp if tower.sharded else 1) + 4 * tower.hidden
         peak = max(peak, patches * width * config.dtype_bytes)
     return peak
 
@@ -179,17 +190,19 @@ def _hidden_states(config: EngineConfig) -> int:
     return config.batched_tokens * config.facts.hidden * config.dtype_bytes
 
 
-def _forward(config: EngineConfig, tp: int) -> int:
-    facts = config.facts
+def _forward(config: EngineConfig, layout: Layout) -> int:
+    facts, tp = config.facts, layout.tp
     widest = (
         config.batched_tokens * max(layer.activations for layer in facts.kinds) // tp * config.dtype_bytes
     )
     if not _keeps_expert_workspace(config):
-        widest = max(widest, _expert_workspace(config, tp))
+        widest = max(widest, _expert_workspace(config, layout))
     if expansion := next((layer.expansion for layer in facts.kinds if layer.expansion), None):
         tokens = min(max(8 * config.length, 64 * config.sequences), _MLA_CONTEXT_TOKENS)
         widest = max(widest, tokens * shard(expansion, tp).outputs * config.dtype_bytes)
-    return widest + 3 * _hidden_states(config)
+    # The experts take the tokens of every rank, and give as many back.
+    gathered = 2 * layout.dp if facts.experts and layout.dp > 1 else 0
+    return widest + (3 + gathered) * _hidden_states(config)
 
 
 def _has_fused_experts(config: EngineConfig) -> bool:
@@ -202,16 +215,16 @@ def _keeps_expert_workspace(config: EngineConfig) -> bool:
     return config.version >= releases.KEPT_EXPERT_WORKSPACE and not triton and not _has_fused_experts(config)
 
 
-def _expert_workspace(config: EngineConfig, tp: int) -> int:
+def _expert_workspace(config: EngineConfig, layout: Layout) -> int:
     if not (experts := config.facts.experts):
         return 0
-    hidden = experts.hidden
+    hidden, tokens = experts.hidden, config.batched_tokens * layout.dp
     if _has_fused_experts(config):
-        return config.batched_tokens * experts.active * hidden * config.dtype_bytes
-    width = experts.width if config.spec.expert_parallel else experts.width // tp
+        return tokens * experts.active * hidden * config.dtype_bytes
+    width = experts.width if config.spec.expert_parallel else experts.width // layout.expert_gpus
     # One buffer takes the gate's output and then the experts'; the other takes the activation.
     activation = max(width, hidden) if config.version >= releases.KEPT_EXPERT_WORKSPACE else width
-    return config.batched_tokens * experts.active * (max(2 * width, hidden) + activation) * config.dtype_bytes
+    return tokens * experts.active * (max(2 * width, hidden) + activation) * config.dtype_bytes
 
 
 def _sampler(config: EngineConfig) -> int:

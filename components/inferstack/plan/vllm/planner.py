@@ -17,23 +17,22 @@ from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.remedies import alternatives, changed, describe
 from inferstack.plan.request import Request, Sizing
 from inferstack.plan.values import Topology, most_replicas
-from inferstack.plan.vllm import explain, vocabulary
-from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm import data_parallel, explain, vocabulary
+from inferstack.plan.vllm.divisibility import split_fault
 from inferstack.plan.vllm.engine_config import EngineConfig
-from inferstack.plan.vllm.failing_defaults import Choice, after_the_search, before_the_search
+from inferstack.plan.vllm.failing_defaults import Choice, after_the_search, before_the_search, for_ranks
 from inferstack.plan.vllm.features import release_warnings
 from inferstack.plan.vllm.fixes import FixFinder
+from inferstack.plan.vllm.layout import Layout, layout_on_nodes
 from inferstack.plan.vllm.memory import estimate
 from inferstack.plan.vllm.objection import Objection
 from inferstack.plan.vllm.options import read_options
 from inferstack.plan.vllm.parsers import missing_parser, parser_conflicts, parser_warnings
 from inferstack.plan.vllm.remote_code import trust_conflicts
 from inferstack.plan.vllm.search import (
-    Layout,
     Outcome,
     Trial,
     is_pinned,
-    layout_on_nodes,
     pinned_layout,
     search,
 )
@@ -75,16 +74,19 @@ def size(request: Request) -> Sizing:
     refuse_if_any(missing_parser(spec, request.engine.release, model.source, request.path))
     if not model.facts:
         layout, unchecked = unsized_layout(request)
-        return Sizing(_topology(request, layout), None, spec.max_model_len, (*_warnings(request), unchecked))
+        given = read_options(spec, request.path).flags
+        flags = tuple(word for it in for_ranks(layout, given, bool(request.gpu)) for word in it.words)
+        warnings = (*_warnings(request), unchecked)
+        return Sizing(_topology(request, layout), None, spec.max_model_len, warnings, flags=flags)
     config, choices = _with_working_defaults(request, model.facts, spec)
     raised = list(objections(config))
     outcome = Outcome(None, ()) if raised else _choose(request, config)
     if not (trial := outcome.chosen):
         raise Refusal(*_problems(request, model.facts, config, raised))
-    if late := list(after_the_search(config, trial.estimate)):
+    if late := list(after_the_search(config, trial.layout, trial.estimate)):
         choices += late
         config = config_for(request, model.facts, changed(spec, _values(request, choices)))
-        trial = Trial(trial.layout, estimate(config, trial.layout.tp, trial.layout.pp))
+        trial = Trial(trial.layout, estimate(config, trial.layout))
     facts, held = config.facts, [it for it in choices if _is_held(request, it)]
     # An encoder's limit may be in files that are not read, and a lower one than its config's.
     leaves_length = facts.unknown_cache or not facts.caches
@@ -96,6 +98,7 @@ def size(request: Request) -> Sizing:
             *_warnings(request),
             *filter(None, [as_loaded(model.facts, model, spec)[1]]),
             *explain.warnings(config, trial),
+            *data_parallel.warnings(config, request.pool, trial.layout),
             *(
                 f"lock: it keeps vLLM's default, but {it.reason}. Give it {' '.join(it.words)}."
                 for it in held
@@ -104,6 +107,7 @@ def size(request: Request) -> Sizing:
         (
             *(f"It runs with {' '.join(it.words)}, as {it.reason}." for it in choices if it not in held),
             *explain.notes(config, request.pool, trial),
+            *data_parallel.notes(config, request.pool, trial),
         ),
         tuple(explain.rejections(config, request.pool, outcome)),
         _values(request, choices),
@@ -172,19 +176,18 @@ def _engine_for(request: Request, spec: Deployment) -> EngineBuild:
 def _choose(request: Request, config: EngineConfig) -> Outcome:
     outcome, locked, facts = search(config, request.pool), request.locked, config.facts
     if locked:
-        kept = layout_on_nodes(
-            locked.tensor_parallel_size, locked.pipeline_parallel_size, request.pool.gpus_per_node
-        )
+        tp, pp, dp = locked.tensor_parallel_size, locked.pipeline_parallel_size, locked.data_parallel_size
+        kept = layout_on_nodes(tp, pp, request.pool.gpus_per_node, dp)
     elif is_pinned(request.spec) and (facts.unknown_cache or (facts.doubt and not outcome.chosen)):
         # Doubtful figures overrule a pin only where the weights alone are too much.
         kept = pinned_layout(request.spec, request.pool)
     else:
         return outcome
-    if tensor_split_fault(config, kept.tp) or pipeline_split_fault(config, kept.pp):
+    if split_fault(config, kept):
         return outcome
-    trial = Trial(kept, estimate(config, kept.tp, kept.pp))
+    trial = Trial(kept, estimate(config, kept))
     if not _cannot_fit(config, trial):
-        smaller = (it for it in outcome.tried if it.layout.tp * it.layout.pp < kept.tp * kept.pp)
+        smaller = (it for it in outcome.tried if it.layout.gpus < kept.gpus)
         return Outcome(trial, tuple(smaller))
     if locked and outcome.chosen:
         path, message = explain.shortfall(config, request.pool, Outcome(None, (trial,)), request.path)
@@ -235,5 +238,6 @@ def _topology(request: Request, layout: Layout) -> Topology:
         message = f"native needs vLLM 0.11.1 to span {layout.nodes} nodes, and this is {engine.version}."
         fix = "Set launcher ray." if request.gpu else "Remove engineVersion."
         raise Refusal(Problem(f"{request.path}.launcher", message, fix))
-    topology = Topology(*layout, spec.replicas, choose_launcher(spec, engine, layout.nodes))
-    return replace(topology, launcher=request.locked.launcher) if request.locked else topology
+    launcher = request.locked.launcher if request.locked else choose_launcher(spec, engine, layout.nodes)
+    tp, pp, nodes, gpus_per_node, dp = layout
+    return Topology(tp, pp, nodes, gpus_per_node, spec.replicas, launcher, dp)

@@ -4,28 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inferstack.plan.node_pool import Demand, NodePool
+from inferstack.plan.node_pool import NodePool
 from inferstack.plan.remedies import Change
-from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm.divisibility import split_fault, tensor_split_fault
 from inferstack.plan.vllm.engine_config import EngineConfig
+from inferstack.plan.vllm.layout import Layout, layout_on_nodes
 from inferstack.plan.vllm.memory import Estimate, estimate
 from inferstack.spec.deployment import Deployment
 
 MOST_NODES = 64
-UNPINNED: Change = {"tensor_parallel_size": None, "pipeline_parallel_size": None}
-
-
-class Layout(NamedTuple):
-    tp: int
-    pp: int
-    nodes: int
-    gpus_per_node: int
-
-    def demand(self, replicas: int) -> Demand:
-        return Demand(self.nodes, self.gpus_per_node, replicas)
-
-    def __str__(self) -> str:
-        return f"TP {self.tp} x PP {self.pp}"
+UNPINNED: Change = dict.fromkeys(("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"))
 
 
 class Trial(NamedTuple):
@@ -40,30 +28,22 @@ class Outcome:
     """The layouts that lost, smallest first."""
 
 
-def layout_on_nodes(tp: int, pp: int, node_size: int) -> Layout:
-    """The fewest equal nodes that keep each tensor-parallel group together, or cut it evenly."""
-    if not node_size:
-        return Layout(tp, pp, pp, 0)
-    gpus = tp * pp
-    each = next(n for n in range(min(gpus, node_size), 0, -1) if gpus % n == 0 and 0 in (n % tp, tp % n))
-    return Layout(tp, pp, gpus // each, each)
-
-
 def is_pinned(spec: Deployment) -> bool:
-    return bool(spec.tensor_parallel_size or spec.pipeline_parallel_size)
+    return bool(
+        spec.tensor_parallel_size or spec.pipeline_parallel_size or (spec.data_parallel_size or 1) > 1
+    )
 
 
 def pinned_layout(spec: Deployment, pool: NodePool) -> Layout:
     """The pins as they stand, with 1 for a missing one."""
-    return layout_on_nodes(
-        spec.tensor_parallel_size or 1, spec.pipeline_parallel_size or 1, pool.gpus_per_node
-    )
+    tp, pp, dp = (getattr(spec, field) or 1 for field in UNPINNED)
+    return layout_on_nodes(tp, pp, pool.gpus_per_node, dp)
 
 
 def search(config: EngineConfig, pool: NodePool) -> Outcome:
     tried: list[Trial] = []
     for layout in _candidates(config, pool):
-        trial = Trial(layout, estimate(config, layout.tp, layout.pp))
+        trial = Trial(layout, estimate(config, layout))
         if trial.estimate.fits:
             return Outcome(trial, tuple(tried))
         tried.append(trial)
@@ -83,8 +63,9 @@ def _candidates(config: EngineConfig, pool: NodePool) -> Iterator[Layout]:
     else:
         layouts = _unpinned(config, size, min(most_nodes, MOST_NODES), last_resort=pool.nodes is not None)
     for layout in layouts:
-        splits = not tensor_split_fault(config, layout.tp) and not pipeline_split_fault(config, layout.pp)
-        if splits and (
+        if config.spec.data_parallel_size:
+            layout = layout_on_nodes(layout.tp, layout.pp, size, config.spec.data_parallel_size)
+        if not split_fault(config, layout) and (
             not size or layout.nodes <= most_nodes or (pinned_tp and pinned_pp and not pool.nodes)
         ):
             yield layout
@@ -116,6 +97,4 @@ def _around_a_pin(config: EngineConfig, size: int, tp: int | None, pp: int) -> I
         sizes = [*range(1, size + 1), *range(2 * size, min(config.facts.heads, MOST_NODES * size) + 1, size)]
         layouts = [layout_on_nodes(ranks, pp, size) for ranks in sizes]
     # Across nodes, those that take them whole come first.
-    return iter(
-        sorted(layouts, key=lambda it: (it.nodes, it.nodes > 1 and it.gpus_per_node < size, it.tp * it.pp))
-    )
+    return iter(sorted(layouts, key=lambda it: (it.nodes, it.nodes > 1 and it.gpus_per_node < size, it.gpus)))

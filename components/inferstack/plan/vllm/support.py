@@ -122,9 +122,12 @@ def setting_objections(spec: Deployment, options: Options) -> Iterator[Objection
     if tokens and sequences and tokens < sequences:
         message = f"{tokens} is less than the {sequences} sequences of a step, which take a token each."
         yield Objection("maxNumBatchedTokens", message, advice=f"Raise it to {sequences} or more.")
-    if sequences and sequences < spec.min_concurrency:
-        message = f"{spec.min_concurrency} is more than the {sequences} sequences that vLLM may run at once."
-        yield Objection("minConcurrency", message, {"min_concurrency": sequences})
+    if sequences and (at_once := sequences * (spec.data_parallel_size or 1)) < spec.min_concurrency:
+        message = f"{spec.min_concurrency} is more than the {at_once} sequences that vLLM may run at once."
+        yield Objection("minConcurrency", message, {"min_concurrency": at_once})
+    if spec.launcher == "ray" and (spec.data_parallel_size or 1) > 1:
+        message = "ray starts one engine, and each data-parallel rank is an engine of its own."
+        yield Objection("launcher", message, {"launcher": None})
 
 
 def version_objections(spec: Deployment, version: tuple[int, ...], gpu: Gpu | None) -> Iterator[Objection]:
@@ -132,6 +135,10 @@ def version_objections(spec: Deployment, version: tuple[int, ...], gpu: Gpu | No
     if version < releases.OLDEST:
         message = f"{name} is older than {releases.text(releases.OLDEST)}, the first that can be launched."
         yield Objection("engineVersion", message, {"engine_version": None})
+    elif (spec.data_parallel_size or 1) > 1 and version < releases.NATIVE_MULTI_NODE:
+        since = releases.text(releases.NATIVE_MULTI_NODE)
+        message = f"data-parallel ranks are launched only on vLLM {since} or later, and this is {name}."
+        yield Objection("engineVersion", message, {"engine_version": None, "image": None})
     elif gpu and stock and gpu.compute_capability >= 10 and version < releases.BLACKWELL_IMAGE:
         yield Objection(
             "engineVersion", f"vLLM {name} has no kernels for {gpu.name}.", {"engine_version": None}

@@ -6,8 +6,9 @@ from inferstack.errors import Problem, refuse_if_any
 from inferstack.plan.remedies import alternatives, describe
 from inferstack.plan.request import Request
 from inferstack.plan.vllm.features import release_objections
+from inferstack.plan.vllm.layout import Layout
 from inferstack.plan.vllm.options import read_options
-from inferstack.plan.vllm.search import Layout, is_pinned, pinned_layout
+from inferstack.plan.vllm.search import is_pinned, pinned_layout
 from inferstack.plan.vllm.support import setting_objections, version_objections
 from inferstack.spec.scalars import GIB
 
@@ -43,7 +44,7 @@ def unsized_layout(request: Request) -> tuple[Layout, str]:
 
 
 def _layout_problems(request: Request, layout: Layout) -> Iterator[Problem]:
-    model, gpu, gpus = request.model, request.gpu, layout.tp * layout.pp
+    model, gpu, gpus = request.model, request.gpu, layout.gpus
     if model.heads % layout.tp:
         message = f"{layout.tp} does not divide the model's {model.heads} attention heads."
         yield Problem(f"{request.path}.tensorParallelSize", message, "Pin a size that does.")

@@ -8,6 +8,7 @@ from inferstack.plan.models.families import ENDS_ON_EVERY_STAGE
 from inferstack.plan.models.layers import Layer, Tensor
 from inferstack.plan.models.tensors import Shard, round_up, shard
 from inferstack.plan.vllm.engine_config import EngineConfig
+from inferstack.plan.vllm.layout import Layout
 from inferstack.spec.scalars import GIB
 
 _MIB = 2**20
@@ -22,14 +23,13 @@ class _Loading(NamedTuple):
     whole_experts: bool
     dtype_bytes: int
     mxfp4_kernel: str
+    dp: int
 
 
-def stage_weights(config: EngineConfig, tp: int, stages: list[range]) -> list[int]:
+def stage_weights(config: EngineConfig, layout: Layout, stages: list[range]) -> list[int]:
     """Bytes on each GPU of each stage."""
-    facts, how = (
-        config.facts,
-        _Loading(tp, config.spec.expert_parallel, config.dtype_bytes, config.mxfp4_kernel),
-    )
+    facts, tp = config.facts, layout.tp
+    how = _Loading(tp, config.spec.expert_parallel, config.dtype_bytes, config.mxfp4_kernel, layout.dp)
     sizes = {layer: _layer_bytes(layer, how) for layer in facts.kinds}
     adapted = {
         layer: config.adapter_ranks and config.adapter_ranks * _bytes_per_rank(layer, how)
@@ -56,7 +56,7 @@ def stage_weights(config: EngineConfig, tp: int, stages: list[range]) -> list[in
 
 def _bytes_per_rank(layer: Layer, how: _Loading) -> int:
     """vLLM gives every matrix, and each part of a fused one, two LoRA factors, used or not."""
-    matrices = ((it, shard(it, how.tp, how.whole_experts)) for it in layer.tensors if it.part)
+    matrices = ((it, shard(it, how.tp, how.whole_experts, how.dp)) for it in layer.tensors if it.part)
     return how.dtype_bytes * sum(
         held.copies * (len(it.outputs) * held.inputs + held.outputs) for it, held in matrices
     )
@@ -107,7 +107,7 @@ def _tensor_bytes(tensors: Iterable[Tensor], how: _Loading) -> int:
 
 def _as_loaded(tensors: Iterable[Tensor], how: _Loading) -> Iterator[Shard]:
     for tensor in tensors:
-        held = shard(tensor, how.tp, how.whole_experts)
+        held = shard(tensor, how.tp, how.whole_experts, how.dp)
         if tensor.part == "experts" and tensor.scheme and tensor.scheme.mxfp4:
             held = _padded_for_mxfp4(held, len(tensor.outputs), bool(tensor.inputs.pieces), how.mxfp4_kernel)
             if how.mxfp4_kernel == "triton":

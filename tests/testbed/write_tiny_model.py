@@ -1,4 +1,4 @@
-"""Writes a tiny model with random weights: `tiny_model.py TOKENIZER_FOLDER CONFIG_JSON FOLDER`.
+"""Writes a tiny model with random weights: `write_tiny_model.py TOKENIZER_FOLDER CONFIG_JSON FOLDER`.
 
 It runs in vLLM's own Python.
 """
