@@ -22,6 +22,7 @@ _CAPABILITY_BY_GIB = {14.56: 7.5, 139.72: 9.0}
 # The 48 GB rows ran with ECC off, which leaves more than the catalogue's figure.
 _A6000_WITHOUT_ECC_GIB = 47.4
 _VERSION_BY_ENGINE = {"V0": "0.6.4", "V1": "0.9.2"}
+_FINDER = ModelFinder(Path("."), {})
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,14 @@ class Startup:
 
     @cached_property
     def engine_config(self) -> EngineConfig:
-        spec, resolved = self.deployment, resolve_target("", self.target)
-        model = ModelFinder(Path("."), {}).find(spec, "")
-        assert model.facts
-        engine = engine_build("", spec, resolved, None)
-        return config_for(
-            Request("", spec, model, resolved.gpu, resolved.pool, engine, None), model.facts, spec
-        )
+        return engine_config_of(self.deployment, self.target)
+
+
+def engine_config_of(spec: Deployment, target: LwsTarget) -> EngineConfig:
+    resolved, model = resolve_target("", target), _FINDER.find(spec, "")
+    assert model.facts
+    engine = engine_build("", spec, resolved, None)
+    return config_for(Request("", spec, model, resolved.gpu, resolved.pool, engine, None), model.facts, spec)
 
 
 def read_startups(data: Path) -> list[Startup]:

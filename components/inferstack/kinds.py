@@ -38,7 +38,7 @@ _EVERYWHERE = (
     "maxNumSeqs", "cpuKvCacheGiB", "mediaDomains", "extraArgs", "env", "startupTimeoutSeconds",
     "drainSeconds", "hangTimeoutSeconds", "protect", "renamedFrom", "edge.target", "extraFiles",
     "trustRemoteCode", "toolParser", "reasoningParser", "speculative", "task", "adapters",
-    "dataParallelSize",
+    "dataParallelSize", "traffic",
 )  # fmt: skip
 _BEHIND_THE_EDGE = (
     "weight", "backup", "maxConnections", "edge.port", "edge.metricsPort", "edge.balance",

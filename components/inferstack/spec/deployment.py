@@ -19,6 +19,7 @@ from inferstack.spec.scalars import (
     Tokens,
     Version,
 )
+from inferstack.spec.traffic import Traffic
 from inferstack.tasks import Task
 
 
@@ -93,7 +94,9 @@ class Deployment(Spec):
     adapters: Annotated[dict[Text, Text], Field(max_length=200)] = Field(default_factory=dict)
     """LoRA adapters, by the name that clients ask for: a Hub id or URL, a folder, or `pvc://claim/path`."""
     replicas: Count = 1
-    """Whole copies of the model. 0 frees the GPUs."""
+    """Whole copies of the model. 0 frees the GPUs. Left out, a goal in `traffic` chooses it."""
+    traffic: Traffic | None = None
+    """The load to predict its speed and cost for, and goals to size it by."""
     weight: Annotated[Count, Field(le=256)] = 100
     """Each replica's share of its pool's traffic, 0 to 256."""
     backup: bool = False

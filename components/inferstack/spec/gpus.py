@@ -1,10 +1,11 @@
-"""The GPU catalogue. Adding a card is one line of `GPUS`."""
+"""The GPU catalogue. Adding a card is one line of `GPUS`, and one of `SPEEDS`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from inferstack.errors import Problem, Refusal
 from inferstack.spec.base import did_you_mean
+from inferstack.spec.gpu_speeds import SPEEDS, VARIANTS, Speeds
 from inferstack.spec.target import CustomGpu
 
 GPU_PRODUCT = "nvidia.com/gpu.product"
@@ -24,6 +25,12 @@ class Gpu:
     """Sizes that it is sold as, which people add to its name."""
     shares_host_memory: bool = False
     """Whether the host's programs take their memory from the same total."""
+    own_speeds: Speeds | None = field(default=None, compare=False)
+    """Where they are not those of the catalogue's card of this name."""
+
+    @property
+    def speeds(self) -> Speeds:
+        return self.own_speeds or SPEEDS[self.name]
 
     @property
     def nvidia(self) -> bool:
@@ -113,6 +120,29 @@ def find_gpu(name: str) -> Gpu | None:
     return _BY_KEY.get(_key(name))
 
 
+def nearest_gpu(choice: CustomGpu) -> Gpu:
+    """The catalogue's card of the same maker that is closest in generation, and then in memory."""
+    return min(
+        GPUS,
+        key=lambda it: (
+            it.amd != choice.resource_name.startswith("amd.com/"),
+            abs(it.compute_capability - choice.compute_capability),
+            abs(it.memory_gib - choice.memory_gib),
+        ),
+    )
+
+
+def _custom_speeds(choice: CustomGpu) -> Speeds:
+    like = nearest_gpu(choice).speeds
+    scale = (choice.tflops or like.tflops_16) / like.tflops_16
+    return like._replace(
+        tflops_16=like.tflops_16 * scale,
+        tflops_8=like.tflops_8 * scale,
+        tflops_4=like.tflops_4 * scale,
+        memory_gb_s=choice.memory_gb_per_second or like.memory_gb_s,
+    )
+
+
 def resolve_gpu(choice: str | CustomGpu, path: str = "gpu") -> Gpu | None:
     """The card that a target's `gpu` names, or None for `none`."""
     if isinstance(choice, CustomGpu):
@@ -126,11 +156,13 @@ def resolve_gpu(choice: str | CustomGpu, path: str = "gpu") -> Gpu | None:
             choice.compute_capability,
             choice.resource_name,
             shares_host_memory=shared,
+            own_speeds=_custom_speeds(choice),
         )
     if _key(choice) in ("none", "cpu"):
         return None
     if gpu := find_gpu(choice):
-        return gpu
+        word, speeds = VARIANTS.get(gpu.name, ("", None))
+        return replace(gpu, own_speeds=speeds) if speeds and word in choice.lower() else gpu
     sizes = [gpu.name for gpu in GPUS if gpu.name.lower().startswith(f"{_key(choice)}-")]
     if sizes:
         raise Refusal(Problem(path, f"{choice!r} comes in several sizes.", f"Say {' or '.join(sizes)}."))

@@ -29,6 +29,10 @@ class CustomGpu(Spec):
     """For example 9.0."""
     resource_name: str = "nvidia.com/gpu"
     """The Kubernetes resource that stands for one such GPU."""
+    tflops: Annotated[Amount, Field(ge=0.1, le=1e5)] | None = None
+    """Its dense 16-bit arithmetic, for `traffic`. Without it: that of the nearest card in the catalogue."""
+    memory_gb_per_second: Annotated[Amount, Field(ge=10, le=1e6)] | None = None
+    """Its memory's bandwidth, in the same way."""
 
 
 GpuChoice = Annotated[

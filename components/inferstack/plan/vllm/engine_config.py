@@ -112,16 +112,18 @@ class EngineConfig:
         return self.spec.gpu_memory_utilization or default
 
     @cached_property
+    def chunks_prompts(self) -> bool:
+        usual = not self.v0_engine or self.length > _V0_CHUNKS_ABOVE
+        return usual if self.options.chunked_prefill is None else self.options.chunked_prefill
+
+    @cached_property
     def batched_tokens(self) -> int:
         if self.options.batched_tokens:
             return self.options.batched_tokens
         tokens, sequences = self._batch_defaults
-        chunked = self.options.chunked_prefill
-        if chunked is None:
-            chunked = not self.v0_engine or self.length > _V0_CHUNKS_ABOVE
         tokens = max(tokens, self.whole_item_tokens if self.version >= releases.BATCH_HOLDS_AN_ITEM else 0)
         longest = (self.options.sequences or sequences) * self.length
-        return min(tokens if chunked else max(tokens, self.length), longest)
+        return min(tokens if self.chunks_prompts else max(tokens, self.length), longest)
 
     @cached_property
     def sequences(self) -> int:
