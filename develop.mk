@@ -31,8 +31,7 @@ $(TIERS:%=test-%): test-%: $(VENV)
 	$(PYTEST) --durations 5 $(PYTEST_FLAGS) tests/integration/$*
 
 bench-planner: $(VENV)
-	@$(BIN)/python -m benchmarks.planner_accuracy
-	@$(BIN)/python -m benchmarks.planner_speed
+	@missed=0; for part in accuracy serving speed; do $(BIN)/python -m benchmarks.planner_$$part || missed=1; done; exit $$missed
 
 bench-edge bench-preview bench-healing: bench-%: $(VENV)
 	@$(BIN)/python -m benchmarks.$*

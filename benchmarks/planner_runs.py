@@ -49,7 +49,10 @@ class Run:
 
 def read_runs(data: Path, scratch: Path) -> list[Run]:
     with (data / "serving.csv").open() as rows:
-        return [_run(row, _config(data / row["config_file"], row["quantization"], scratch)) for row in csv.DictReader(rows)]
+        return [
+            _run(row, _config(data / row["config_file"], row["quantization"], scratch))
+            for row in csv.DictReader(rows)
+        ]
 
 
 @cache

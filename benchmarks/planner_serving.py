@@ -12,7 +12,7 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy
@@ -20,7 +20,9 @@ import numpy
 from benchmarks.planner_accuracy import DATA
 from benchmarks.planner_runs import FIGURES, Run, read_runs
 from inferstack.errors import Refusal
-from inferstack.plan.performance.calibration import Calibration
+from inferstack.plan.performance import errors, measured
+from inferstack.plan.performance.calibration import FITTED, Calibration
+from inferstack.plan.performance.goals import load_in_replicas
 from inferstack.plan.performance.queueing import serve
 from inferstack.plan.performance.replica import Replica
 from inferstack.plan.standalone import plan_deployment
@@ -46,7 +48,13 @@ def predict(run: Run, fitted: Calibration) -> dict[str, float]:
     traffic = run.deployment.traffic
     assert traffic
     served = serve(Replica(*run.sized, traffic, fitted), run.deployment.replicas, traffic)
-    return dict(zip(FIGURES, (served.output_tokens_per_second, served.per_token_ms, served.first_token_ms), strict=True))
+    return dict(
+        zip(
+            FIGURES,
+            (served.output_tokens_per_second, served.per_token_ms, served.first_token_ms),
+            strict=True,
+        )
+    )
 
 
 def fit(runs: Sequence[Run]) -> Calibration:
@@ -103,6 +111,34 @@ def unanswered(runs: Sequence[Run]) -> list[str]:
     return reasons
 
 
+def stale_statements(runs: Sequence[Run], ours: Errors) -> Iterator[str]:
+    """Where what the planner holds, or tells its users, is no longer what the runs say."""
+    for name, value in fit(runs)._asdict().items():
+        if not math.isclose(value, getattr(FITTED, name), rel_tol=0.05):
+            yield f"calibration.py: {name} now fits as {value:.3g}"
+    full = {run: found for run, found in ours.items() if is_saturated(run)}
+    figures = {
+        "outputTokensPerSecond": (ours, "output_tokens_per_s"),
+        "perTokenMs": (ours, "tpot_ms"),
+        "firstTokenMs": (ours, "ttft_ms"),
+        "maxRequestsPerSecond": (full, "output_tokens_per_s"),
+    }
+    for key, (found, figure) in figures.items():
+        for share, stated in ((0.5, errors.MEDIAN), (0.8, errors.FOUR_IN_FIVE)):
+            if abs((real := quantile(found, figure, share)) - stated[key]) > 0.02:
+                yield f"errors.py: {share:.0%} of the runs have {key} within {real:.2f}"
+    configs = [run.sized[0] for run in runs]
+    covered = {it.gpu.name for it in configs if it.gpu}, {it.facts.model_type for it in configs}
+    if covered != (measured.CARDS, measured.FAMILIES):
+        yield f"measured.py: the runs cover {covered}"
+
+
+def is_saturated(run: Run) -> bool:
+    traffic = run.deployment.traffic
+    assert traffic
+    return load_in_replicas(Replica(*run.sized, traffic), traffic) >= run.deployment.replicas
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the planner against real serving runs.")
     parser.add_argument("data", nargs="?", type=Path, default=DATA)
@@ -123,17 +159,25 @@ def main() -> int:
         ours = {run: errors_of(run, predict(run, fits[run.source])) for run in runs}
     theirs = {run: errors_of(run, run.figures("aic_")) for run in runs if run.figures("aic_")}
     both = {run: ours[run] for run in theirs}
-    print(f"Serving runs: {len(runs) - len(failures)} of {len(runs)} answered. AIConfigurator: {len(theirs)}.")
-    print(f"{'Error':18}{'median':>8}{'4 in 5':>8}{'target':>8}   On its runs:{'ours':>6}{'AIConfigurator':>16}")
+    print(
+        f"Serving runs: {len(runs) - len(failures)} of {len(runs)} answered. AIConfigurator: {len(theirs)}."
+    )
+    print(
+        f"{'Error':18}{'median':>8}{'4 in 5':>8}{'target':>8}   On its runs:{'ours':>6}{'AIConfigurator':>16}"
+    )
     for figure, title in FIGURES.items():
         median, beside, rival = (quantile(it, figure) for it in (ours, both, theirs))
         most = quantile(ours, figure, 0.8)
         print(f"{title:18}{median:8.1%}{most:8.1%}{TARGETS[figure]:8.0%}{beside:21.1%}{rival:16.1%}")
         failures += [f"{title}: {median:.1%} is over {TARGETS[figure]:.0%}"] * (median > TARGETS[figure])
         failures += [f"{title}: {beside:.1%} is over AIConfigurator's {rival:.1%}"] * (beside > rival)
+    failures += stale_statements(runs, ours)
     for source in sources if arguments.sources else ():
         own = {run: found for run, found in ours.items() if run.source == source}
-        print(f"  {source:12}{len(own):5}", *(f"{it} {quantile(own, name):6.1%}" for name, it in FIGURES.items()))
+        print(
+            f"  {source:12}{len(own):5}",
+            *(f"{it} {quantile(own, name):6.1%}" for name, it in FIGURES.items()),
+        )
     print("\n".join(dict.fromkeys(failures)) or "Targets met.")
     return 1 if failures else 0
 

@@ -21,7 +21,15 @@ from tests.testbed.releases import RELEASED, released
 
 RUNS = 9
 TARGET_AGAINST_THE_RELEASE = 1.2
+TARGET_FOR_A_SEARCH = 2
 _ITS_CATALOGUE = "from inferstack.plan.models.catalogue import ENTRIES\nfor it in ENTRIES: print(it.id)"
+_TRAFFIC = {
+    "requestsPerSecond": 10,
+    "inputTokens": 2000,
+    "outputTokens": 500,
+    "firstTokenMs": 2000,
+    "perTokenMs": 80,
+}
 _FLOOR = "import yaml, pydantic\nclass A(pydantic.BaseModel): a: int"
 
 
@@ -41,6 +49,14 @@ def stack_text(deployments: int, known: list[str]) -> str:
     )
 
 
+def deepseek(**more: object) -> str:
+    """On 64 GPUs with RDMA, so that every kind of layout is tried."""
+    target = {"kind": "lws", "gpu": "H200", "gpusPerNode": 8, "nodes": 8, "rdma": {"resourceName": "rdma/ib"}}
+    chat = {"model": "deepseek-ai/DeepSeek-R1", "maxModelLen": 32768, **more}
+    config = {"inferstack:targets": {"prod": target}, "inferstack:deployments": {"chat": chat}}
+    return yaml.safe_dump({"config": config})
+
+
 def alias_bomb() -> str:
     levels = [f"  l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 30)]
     return "\n".join(["config:", "  l0: &l0 [x]", *levels])
@@ -57,6 +73,8 @@ def main() -> int:
         compared[0]: (stack_text(1, in_both), 0),
         compared[1]: (stack_text(200, in_both), 0),
         "200 of today's": (stack_text(200, todays), 0),
+        "DeepSeek": (deepseek(), 0),
+        "DeepSeek, with goals": (deepseek(traffic=_TRAFFIC), 0),
         "alias bomb": (alias_bomb(), 2),
         "deep nesting": ("config: " + "[" * 500_000, 2),
         "oversized": ("#" * 50_000_000, 2),
@@ -81,7 +99,9 @@ def main() -> int:
     ratios = {name: cpu[name] / cpu[f"{name}, {RELEASED}"] for name in compared}
     for name, ratio in ratios.items():
         print(f"{name}: {ratio:.2f} times {RELEASED}'s CPU time. The target is {TARGET_AGAINST_THE_RELEASE}.")
-    return int(max(ratios.values()) > TARGET_AGAINST_THE_RELEASE)
+    search = cpu["DeepSeek, with goals"] / cpu["DeepSeek"]
+    print(f"A search for goals: {search:.2f} times a plain plan's time. The target is {TARGET_FOR_A_SEARCH}.")
+    return int(max(ratios.values()) > TARGET_AGAINST_THE_RELEASE or search > TARGET_FOR_A_SEARCH)
 
 
 def _time(arguments: list[str], status: int, env: dict[str, str]) -> tuple[float, float]:

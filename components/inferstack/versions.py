@@ -20,3 +20,4 @@ OLDEST_OLLAMA = (0, 24)
 """The oldest that is known to refuse a prompt that is too long when it is told to."""
 OLLAMA_WITHOUT_CONVERTER = (0, 33)
 """Up to 0.32 it turns safetensors into GGUF. Later ones import through MLX, or are not known to convert."""
+AIPERF = "0.13.0"

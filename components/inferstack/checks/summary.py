@@ -8,7 +8,7 @@ from typing import Any
 from inferstack.checks.access import access_to
 from inferstack.kubernetes.manifests.names import digest, namespace_of
 from inferstack.plan.values import DeploymentPlan, StackPlan
-from inferstack.policy.capacity import Capacity, write_capacity
+from inferstack.policy.capacity import Capacity, Speed, write_capacity
 from inferstack.policy.workload import PoolKind
 from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.kubernetes import KubernetesTarget
@@ -27,6 +27,7 @@ def _capacity(stack: StackPlan, plan: DeploymentPlan, supplied: Container[str]) 
     access, target = access_to(stack, plan, supplied), plan.target
     cached = target if isinstance(target, KubernetesTarget) else None
     rarely_set: dict[str, Any] = {
+        "speed": _speed(plan),
         "way_in": access.way_in,
         "keys_in_the_clear": access.keys_in_the_clear,
         "gate_rotation": target.rotation.gate if isinstance(target, HostsTarget) else "",
@@ -62,6 +63,20 @@ def _capacity(stack: StackPlan, plan: DeploymentPlan, supplied: Container[str]) 
         max_model_len=plan.max_model_len,
         kv_cache_tokens=plan.memory.kv_cache_tokens if plan.memory else None,
     )
+
+
+def _speed(plan: DeploymentPlan) -> Speed | None:
+    found, traffic = plan.performance, plan.spec.traffic
+    if not (found and traffic):
+        return None
+    figures = {
+        "max_requests_per_second": found.max_requests_per_second,
+        "first_token_ms": found.served.first_token_ms,
+        "per_token_ms": found.served.per_token_ms,
+        "cost_per_million_tokens": plan.cost_per_million_tokens,
+    }
+    rounded: dict[str, Any] = {key: value and float(f"{value:.3g}") for key, value in figures.items()}
+    return Speed(traffic=traffic.in_words, unmeasured=found.unmeasured, **rounded)
 
 
 def _flags(words: Sequence[str]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from inferstack.errors import Failure, Refusal
 
 COMMANDS = {
-    "plan": "work out layouts and memory, and refuse what cannot run",
+    "plan": "work out layouts, memory, speed and cost, and refuse what cannot run",
     "render": "print the Kubernetes objects, secrets masked",
     "lock": "pin each model's commit, and each deployment's layout and defaults",
     "review": "describe a preview in serving terms, as Markdown",
@@ -18,6 +18,7 @@ COMMANDS = {
     "schema": "print the JSON Schema of a stack file",
     "doctor": "check that the targets are ready for a stack",
     "status": "show each replica's state and load",
+    "bench": "load a deployed model with its traffic, and print measured beside predicted",
     "logs": "print one rank's log, or the edge's access log",
     "restart": "restart replicas one at a time, drained",
     "setup": "install what a stack needs and print the environment for pulumi",

@@ -11,6 +11,7 @@ from inferstack.connecting import connect_operations
 from inferstack.errors import Failure
 from inferstack.operations import ReplicaStatus
 from inferstack.plan.values import DeploymentPlan
+from inferstack.wording import table
 
 _COLUMNS = {
     "deployment": "DEPLOYMENT",
@@ -76,6 +77,4 @@ def _table(rows: list[dict[str, Any]]) -> str:
     def shown(value: object) -> str:
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
-    lines = [list(_COLUMNS.values()), *([shown(each[key]) for key in _COLUMNS] for each in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return table([list(_COLUMNS.values()), *([shown(each[key]) for key in _COLUMNS] for each in rows)])

@@ -3,6 +3,7 @@
 import functools
 import json
 from pathlib import Path
+from typing import Any
 
 from inferstack.checks.planning import plan_stack
 from inferstack.cli.arguments import qualified_name
@@ -26,9 +27,7 @@ def open_workspace(file: Path) -> Workspace:
     path = file.absolute()
     stack, name = load_stack(path), stack_name_of(path) or "dev"
     state = StackState(path.parent, qualified_name(name))
-
-    def pulumi(*arguments: str) -> str:
-        return run(["pulumi", *arguments], env=state.environment(pulumi_environment()), cwd=path.parent)
+    pulumi = functools.partial(_pulumi, state, path.parent)
 
     @functools.cache
     def secret(key: str) -> str | None:
@@ -43,6 +42,13 @@ def open_workspace(file: Path) -> Workspace:
 
     plan = plan_stack(with_referenced_hosts(stack, output), path.parent, name, hf_token=secret("hfToken"))
     return Workspace(plan, _project_name(path.with_name("Pulumi.yaml")), name, path.parent, secret)
+
+
+def stack_outputs(workspace: Workspace) -> dict[str, Any]:
+    """With its secrets."""
+    state = StackState(workspace.directory, qualified_name(workspace.stack))
+    asked = ("stack", "output", "--json", "--show-secrets", "--stack", state.stack)
+    return dict(json.loads(_pulumi(state, workspace.directory, *asked)))
 
 
 def chosen_deployment(workspace: Workspace, name: str | None) -> DeploymentPlan:
@@ -61,6 +67,10 @@ def require_within(flag: str, value: int, count: int) -> None:
     if not 0 <= value < count:
         fix = f"Choose 0 to {count - 1}." if count else "Raise replicas first."
         raise Refusal(Problem(flag, f"{value} is not among the {count} that there are.", fix))
+
+
+def _pulumi(state: StackState, directory: Path, *arguments: str) -> str:
+    return run(["pulumi", *arguments], env=state.environment(pulumi_environment()), cwd=directory)
 
 
 def _project_name(path: Path) -> str:

@@ -29,6 +29,7 @@ from inferstack.plan.node_pool import NodePool
 from inferstack.plan.request import Request
 from inferstack.plan.supported import unsupported_deployment_keys
 from inferstack.plan.task import choose_task, task_flags
+from inferstack.plan.traffic import traffic_notes, traffic_problems
 from inferstack.plan.values import DeploymentPlan, Parsers
 from inferstack.plan.vllm import planner as vllm
 from inferstack.plan.vllm.media import media_problems
@@ -180,7 +181,9 @@ def _plan(
     """`held` gives values to keys that the deployment leaves out, by their Python names."""
     _, _, size = _ENGINES[request.spec.engine]
     model, engine, filled = request.model, request.engine, _with_values(request.spec, held)
+    refuse_if_any(traffic_problems(request, filled.max_model_len))
     sizing = size(replace(request, spec=filled, held=frozenset(held)))
+    refuse_if_any(traffic_problems(request, sizing.max_model_len))
     filled = _with_values(filled, sizing.chosen)
     models = [model, *filter(None, [request.draft])]
     weights_bytes = sum(it.source.checkpoint_bytes or 0 for it in models)
@@ -215,8 +218,9 @@ def _plan(
             *sizing.warnings,
             *warnings,
         ),
-        notes=(*model.notes, *sizing.notes),
+        notes=(*model.notes, *sizing.notes, *traffic_notes(request)),
         rejected=sizing.rejected,
+        performance=sizing.performance,
     )
 
 

@@ -1,10 +1,12 @@
 """A plan for people, and for programs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from textwrap import indent
 from typing import Any
 
+from inferstack.plan.performance.report import performance_json, performance_rows
 from inferstack.plan.values import DeploymentPlan, Memory, StackPlan
-from inferstack.wording import HOURS_PER_MONTH, counted, split
+from inferstack.wording import HOURS_PER_MONTH, counted, figure, split, table
 
 _BAR_WIDTH = 48
 _ENGINE_NAMES = {"vllm": "vLLM", "ollama": "Ollama"}
@@ -28,6 +30,36 @@ def plan_text(plan: StackPlan) -> str:
     return "\n\n".join([*blocks, *filter(None, ["\n".join(plan.notes)])])
 
 
+def comparison_text(plan: StackPlan, refused: Mapping[str, str]) -> str:
+    """For deployments that are one model on several cards, each under its card's name."""
+    blocks = ["\n".join(_deployment_lines(each)) for each in plan.deployments.values()]
+    blocks += [f"{card}: refused\n{indent(reason, '  ')}" for card, reason in refused.items()]
+    ordered = sorted(plan.deployments.values(), key=lambda it: _hourly_cost(it) or it.topology.total_gpus)
+    rows = [_compared(each) for each in ordered]
+    columns = [title for title in rows[0] if any(row[title] for row in rows)]
+    lines = [columns, *([row[title] or "-" for title in columns] for row in rows)]
+    lines += [[card, "refused", *[""] * (len(columns) - 2)] for card in refused]
+    return "\n\n".join([*blocks, table(lines)])
+
+
+def _compared(plan: DeploymentPlan) -> dict[str, str]:
+    shape, found = plan.topology, plan.performance
+    figures = {
+        "AN HOUR": _hourly_cost(plan),
+        "A MILLION TOKENS": plan.cost_per_million_tokens,
+        "FIRST TOKEN MS": found and found.served.first_token_ms,
+        "PER TOKEN MS": found and found.served.per_token_ms,
+        "MOST REQUESTS/S": found and found.max_requests_per_second,
+    }
+    return {
+        "CARD": plan.name,
+        "LAYOUT": split(shape.tensor_parallel_size, shape.pipeline_parallel_size, shape.data_parallel_size),
+        "REPLICAS": str(shape.replicas),
+        "GPUS": str(shape.total_gpus),
+        **{title: figure(value) if value else "" for title, value in figures.items()},
+    }
+
+
 def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
     return {
         "topology": plan.topology.to_json(),
@@ -43,6 +75,7 @@ def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
         "toolParser": plan.parsers.tools,
         "reasoningParser": plan.parsers.reasoning,
         "hourlyCost": _hourly_cost(plan),
+        **(performance_json(plan) if plan.spec.traffic else {}),
     }
 
 
@@ -63,6 +96,7 @@ def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
         "Memory": list(_memory(plan, plan.memory)) if plan.memory else [],
         "Capacity": [_capacity(plan, plan.memory)] if plan.memory and plan.memory.kv_cache_tokens else [],
         "Cost": [_cost(cost)] if cost is not None else [],
+        **performance_rows(plan),
         "Smaller": list(plan.rejected),
         "Note": list(plan.notes),
         "Warning": list(plan.warnings),

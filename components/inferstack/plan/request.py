@@ -9,7 +9,7 @@ from inferstack.plan.engine import EngineBuild
 from inferstack.plan.lock.values import LockedDeployment
 from inferstack.plan.models.model import Model
 from inferstack.plan.node_pool import NodePool
-from inferstack.plan.values import Memory, Topology
+from inferstack.plan.values import Memory, Performance, Topology
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
 from inferstack.tasks import Task
@@ -45,6 +45,7 @@ class Sizing:
     notes: tuple[str, ...] = ()
     rejected: tuple[str, ...] = ()
     chosen: Mapping[str, Any] = field(default_factory=dict)
-    """Values for keys that were left out, and whose default would have failed. By their Python names."""
+    """Values for keys that were left out, and that a goal or a failing default decides. By Python name."""
     flags: tuple[str, ...] = ()
     """The same for flags that have no key."""
+    performance: Performance | None = None

@@ -1,8 +1,8 @@
 """What the planner decides."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
@@ -111,6 +111,46 @@ class Memory:
         }
 
 
+class Served(NamedTuple):
+    """Means over a run, for all replicas together."""
+
+    first_token_ms: float
+    per_token_ms: float
+    output_tokens_per_second: float
+    in_flight: float
+    """The requests that one replica has, running or waiting."""
+
+    def cost_per_million(self, hourly_cost: float) -> float:
+        """Of output tokens."""
+        return hourly_cost * 1e6 / (3600 * self.output_tokens_per_second)
+
+
+class Curve(NamedTuple):
+    """One replica of a layout, from a single client to a full batch."""
+
+    layout: str
+    gpus: int
+    points: tuple[Served, ...]
+    is_planned: bool
+
+
+@dataclass(frozen=True)
+class Performance:
+    served: Served
+    max_requests_per_second: float
+    replicas: int
+    """Those that the figures are for. With autoscaling, as many as the traffic brings up."""
+    scale_at: float | None
+    """The requests in flight on a replica at which autoscaling adds one, unless the user says when."""
+    unmeasured: tuple[str, ...]
+    """What it has that no measured run had."""
+    runners_up: tuple[str, ...]
+    over_run: Callable[[int], Served] = field(compare=False, repr=False)
+    """The same load for this many requests."""
+    curves: Callable[[], list[Curve]] = field(compare=False, repr=False)
+    """Of every layout that fits."""
+
+
 class Defaults(Spec):
     """What a replica gets from us, under whatever its deployment and target say. A lock holds all of it."""
 
@@ -179,6 +219,8 @@ class DeploymentPlan:
     """Things to know that need no action."""
     rejected: tuple[str, ...] = ()
     """Each smaller layout, and why it lost."""
+    performance: Performance | None = None
+    """None without `traffic` or replicas, and where speed cannot be predicted."""
 
     def target_as(self, kind: type[TargetT]) -> TargetT:
         """A program of the user's may hand a component a plan for another kind."""
@@ -214,6 +256,13 @@ class DeploymentPlan:
     def adapter_names(self) -> tuple[str, ...]:
         """With those that `extraArgs` loads."""
         return (*(adapter.name for adapter in self.adapters), *lora_modules(self.spec.extra_args))
+
+    @property
+    def cost_per_million_tokens(self) -> float | None:
+        found, price = self.performance, self.target.gpu_hourly_cost
+        if not found or price is None:
+            return None
+        return found.served.cost_per_million(price * found.replicas * self.topology.gpus_per_replica)
 
     @property
     def max_replicas(self) -> int:

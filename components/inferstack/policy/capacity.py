@@ -13,6 +13,19 @@ from inferstack.tasks import Task
 from inferstack.wording import HOURS_PER_MONTH, counted, split
 
 
+class Speed(BaseModel):
+    """What the planner predicted for a deployment's `traffic`."""
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
+
+    traffic: str = ""
+    max_requests_per_second: float | None = None
+    first_token_ms: float | None = None
+    per_token_ms: float | None = None
+    cost_per_million_tokens: float | None = None
+    unmeasured: tuple[str, ...] = ()
+
+
 class Capacity(BaseModel):
     """An entry of the `capacity` output. It is read leniently, as another release may have written it."""
 
@@ -47,6 +60,7 @@ class Capacity(BaseModel):
     surge_replicas: int = 0
     max_model_len: int | None = None
     kv_cache_tokens: int | None = None
+    speed: Speed | None = None
     way_in: tuple[str, ...] = ()
     """What its clients rely on. When one of these goes, they are cut off though the model serves."""
     access: dict[str, str] | None = None

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from inferstack.policy.capacity import Capacity
+from inferstack.plan.performance.errors import MEDIAN
+from inferstack.policy.capacity import Capacity, Speed
 from inferstack.policy.usage import Usage
 from inferstack.review.effects import Effect
 from inferstack.review.report import Report
 from inferstack.review.text import code, fenced, within
-from inferstack.wording import counted
+from inferstack.wording import counted, figure
 
 LONGEST_COMMENT_BYTES = 65_000
 """GitHub takes 65,536 characters."""
@@ -40,6 +41,7 @@ def markdown(report: Report) -> str:
     parts += [
         *_for_clients(report),
         *_deployments(report),
+        *_speeds(report),
         *_effects(report),
         *_quota(report),
         *_violations(report),
@@ -157,6 +159,39 @@ def _row(was: Capacity | None, now: Capacity | None, compared: bool) -> list[str
     assert only
     label = " **removed**" if was else " **new**" if compared else ""
     return [code(only.name) + label, *(show(only) or _NOTHING for show in _COLUMNS.values())]
+
+
+_SPEEDS = {
+    "maxRequestsPerSecond": "Most requests a second",
+    "firstTokenMs": "First token, ms",
+    "perTokenMs": "Each token, ms",
+    "costPerMillionTokens": "A million output tokens",
+}
+
+
+def _speeds(report: Report) -> Iterator[str]:
+    before = {key: of.speed for key, of in (report.before or {}).items()}
+    after = {key: of for key, of in (report.after or {}).items() if of.speed or before.get(key)}
+    if not after:
+        return
+    rows = [[code(of.name), *_speed_cells(before.get(key), of.speed or Speed())] for key, of in after.items()]
+    rows.sort(key=lambda row: "**" not in "".join(row))
+    titles = (f"{title} (\u00b1{MEDIAN[key]:.0%})" for key, title in _SPEEDS.items())
+    yield "### Predicted speed and cost"
+    yield _table(["Deployment", "Traffic", *titles], rows, _SECTION_BYTES)
+    outside = dict.fromkeys(what for of in after.values() if of.speed for what in of.speed.unmeasured)
+    further = f" Outside what was measured: {', '.join(map(code, list(outside)[:20]))}." * bool(outside)
+    yield f"Each is a mean, with the planner's median error against real runs.{further}"
+
+
+def _speed_cells(was: Speed | None, now: Speed) -> Iterator[str]:
+    yield _shift(was and was.traffic and code(was.traffic), now.traffic and code(now.traffic))
+    old, new = ((it or Speed()).model_dump(by_alias=True) for it in (was, now))
+    for key in _SPEEDS:
+        change = (
+            f" ({new[key] / old[key] - 1:+.0%})" if old[key] and new[key] and old[key] != new[key] else ""
+        )
+        yield _shift(old[key] and figure(old[key]), figure(new[key]) if new[key] else "") + change
 
 
 def _totals(deployments: Sequence[Capacity]) -> dict[str, str]:

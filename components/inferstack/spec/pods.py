@@ -40,7 +40,7 @@ class Autoscaling(Spec):
     ] = "http://prometheus-operated.monitoring:9090"
     """The Prometheus that scrapes the leaders. The default is the Prometheus Operator's, in `monitoring`."""
     waiting_requests_per_replica: Amount = 4
-    """Replicas are added while more than this many requests wait for each."""
+    """Replicas are added while more than this many requests wait for each. Left out, `traffic` decides."""
     query: Text | None = None
     """PromQL for the whole deployment's queue. Without it: the sum of `vllm:num_requests_waiting`."""
     scale_down_after_seconds: Annotated[Positive, Field(le=3600)] = 900

@@ -7,9 +7,12 @@ from pydantic import Field, model_validator
 from inferstack.spec.base import Spec
 from inferstack.spec.scalars import Amount, Positive, Tokens
 
+ROUNDS, RUN_SECONDS = 10, 600
+"""A run of no stated length: the requests of each client, or how long requests go on arriving."""
+
 
 class Traffic(Spec):
-    """What all replicas serve together. With a goal, the cheapest layout and replicas that meet it are chosen."""
+    """What all replicas serve together. A goal has the cheapest layout and replicas chosen that meet it."""
 
     input_tokens: Tokens
     """The mean prompt, less any part that the prefix cache holds."""

@@ -33,6 +33,7 @@ def stack(expected, cluster, tmp_path_factory):
         made.chat |= data_parallel.settings("/plugin")
         made.chat["kubernetes"] = {"podOverrides": with_plugin(made)}
         made.up(policy=True)
+        made.ask(max_tokens=1)  # it finds the endpoint, before several threads would
         yield made
 
 

@@ -33,6 +33,8 @@ TLS = {"edge.tls.enabled": True}
 INGRESS = {"edge.kubernetes.expose": "Ingress", "edge.kubernetes.host": "a.example.com"}
 GATEWAY = {**INGRESS, "edge.kubernetes.expose": "HTTPRoute", "edge.kubernetes.gateway.name": "a"}
 SECRET = {"target.hfTokenSecret.name": "a", "target.hfTokenSecret.key": "a"}
+LENGTHS = {"traffic.inputTokens": 4000, "traffic.outputTokens": 200, "replicas": None}
+GOAL = {**LENGTHS, "traffic.concurrency": 100, "traffic.firstTokenMs": 900}
 OVERRIDE = {"metadata": {"annotations": {"a": "b"}}}
 
 # A value for each key that is not a switch or a number, and what else must be set for a key to matter.
@@ -47,6 +49,13 @@ SAMPLES = {
     "replicas": 3,
     "tensorParallelSize": 4,
     "dataParallelSize": 4,
+    "traffic.inputTokens": (500, GOAL),
+    "traffic.outputTokens": (20, GOAL),
+    "traffic.concurrency": (10, GOAL),
+    "traffic.requestsPerSecond": (20, {**LENGTHS, "traffic.requestsPerSecond": 1, "traffic.perTokenMs": 30}),
+    "traffic.firstTokenMs": (5000, GOAL),
+    "traffic.perTokenMs": (25, GOAL),
+    "traffic.requests": (10, GOAL),
     "dtype": "float16",
     "quantization": "fp8",
     "kvCacheDtype": "fp8",
@@ -183,6 +192,7 @@ def effect(kind, settings):
     for key, value in (USUAL | BY_KIND.get(kind, {}) | json.loads(settings)).items():
         *sections, last = key.split(".")
         functools.reduce(lambda part, name: part.setdefault(name, {}), sections, config)[last] = value
+    config = {key: value for key, value in config.items() if value is not None}
     sections = {"targets": {"pool": config.pop("target")}, "edge": config.pop("edge")}
     second = {"second": config.pop("second")} if "second" in config else {}
     try:

@@ -321,10 +321,7 @@ class Node:
             self.start_ray("--address", with_port(address, setting("RENDEZVOUS_PORT")))
         else:
             self.use_private_store()
-            # vLLM refuses a count of API servers, which is for the leader, beside --headless.
-            counted = any(re.match(r"--api.server.count|-asc", word) for word in self.command)
-            headless = ["--headless", *["--api-server-count", "0"] * counted]
-            self.engine = self.start([*self.command, *self.native_flags(rank, address), *headless])
+            self.engine = self.start([*self.command, *self.native_flags(rank, address), "--headless"])
         leader.send(started=True)
         self.ready = True
         self.wait(lambda: self.stopping)
@@ -350,6 +347,8 @@ class Node:
         if self.ray or self.nodes == 1:
             return []
         place = ["--nnodes", str(self.nodes), "--node-rank", str(rank)]
+        if rank and any(re.match(r"--api.server.count|-asc", word) for word in self.command):
+            place += ["--api-server-count", "0"]  # vLLM refuses any other count on a worker
         if setting("HANDSHAKE_PORT", ""):
             place += ["--data-parallel-rpc-port", setting("HANDSHAKE_PORT")]
         return [*place, "--master-addr", leader, "--master-port", setting("RENDEZVOUS_PORT")]

@@ -80,13 +80,16 @@ def _autoscalers(inputs: EngineInputs) -> list[Manifest]:
     scaling, name = plan.spec.autoscaling, object_name(plan.identity)
     if scaling is None:
         return []
+    # A goal can be missed before any request waits, so a threshold from `traffic` counts the running too.
+    in_flight = plan.performance.scale_at if plan.performance else None
+    counted = ("running", "waiting") if in_flight else ("waiting",)
     trigger: Manifest = {
         "type": "prometheus",
         "metricType": "AverageValue",
         "metadata": {
             "serverAddress": scaling.prometheus_url,
-            "query": scaling.query or _waiting_query(inputs),
-            "threshold": f"{scaling.waiting_requests_per_replica:g}",
+            "query": scaling.query or _requests_query(inputs, counted),
+            "threshold": f"{in_flight or scaling.waiting_requests_per_replica:g}",
             **({"authModes": "bearer"} if scaling.trigger_authentication else {}),
         },
     }
@@ -124,6 +127,10 @@ def _autoscalers(inputs: EngineInputs) -> list[Manifest]:
     ]
 
 
-def _waiting_query(inputs: EngineInputs) -> Leaf:
+def _requests_query(inputs: EngineInputs, states: tuple[str, ...]) -> Leaf:
     leaders = f'",pod=~"{object_name(inputs.plan.identity)}-[0-9]+"'
-    return inputs.concat('sum(vllm:num_requests_waiting{namespace="', inputs.scope.namespace, leaders, "})")
+    sums = (
+        (" + ", f'sum(vllm:num_requests_{it}{{namespace="', inputs.scope.namespace, leaders, "})")
+        for it in states
+    )
+    return inputs.concat(*[part for each in sums for part in each][1:])

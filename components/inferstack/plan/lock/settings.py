@@ -62,6 +62,7 @@ _OTHER_FIELDS = {
     "tensor_parallel_size": Bearing.LAYOUT,
     "pipeline_parallel_size": Bearing.LAYOUT,
     "data_parallel_size": Bearing.LAYOUT,
+    "traffic": Bearing.LAYOUT,
     "extra_args": _SIZING,
     "env": _SIZING,
     "speculative": _SIZING,
@@ -103,6 +104,8 @@ def given_settings(
     custom = isinstance(card, CustomGpu) and (card.memory_gib, card.compute_capability, card.resource_name)
     by_label = isinstance(target, KubernetesTarget) and not target.node_selector and gpu and gpu.products
     written = spec.model_fields_set.intersection(_HELD_FIELDS | _OTHER_FIELDS)
+    if not _has_goals(spec):  # it then chooses nothing
+        written.discard("traffic")
     settings = {
         **{stack_key(field): _as_setting(getattr(spec, field)) for field in written},
         "modelConfig": config_digest,
@@ -175,6 +178,9 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
         data_parallel_size=plan.topology.data_parallel_size,
         nodes=plan.topology.nodes,
         launcher=plan.topology.launcher,
+        replicas=plan.topology.replicas
+        if _has_goals(plan.spec) and "replicas" not in plan.spec.model_fields_set
+        else None,
         given=given,
         omitted=omitted_settings(values, given),
         defaults=plan.defaults,
@@ -195,7 +201,11 @@ def _what_runs(entry: LockedDeployment) -> tuple[object, ...]:
         "cpuKvCacheGiB": settings.get("gpuVendor") != "none",
     }
     used = [settings.get(key) for key in _keys(Bearing.REPLICA) if not unused.get(key)]
-    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes"})
+    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes", "replicas"})
+
+
+def _has_goals(spec: Deployment) -> bool:
+    return bool(spec.traffic and spec.traffic.has_goals)
 
 
 def _keys(bearing: Bearing) -> list[str]:

@@ -60,6 +60,8 @@ class LockedDeployment(Spec):
     data_parallel_size: Positive = 1
     nodes: Positive
     launcher: Launcher
+    replicas: Positive | None = None
+    """Where a goal chose them."""
     given: Settings
     """What the user wrote. An edit is a difference from this."""
     omitted: Annotated[Settings, AfterValidator(_valid_in_a_deployment)]

@@ -1,26 +1,14 @@
 """Mean latencies and throughput of some replicas, under a closed or an open load."""
 
 import math
-from typing import NamedTuple
 
 from inferstack.plan.performance.replica import Pace, Replica
-from inferstack.spec.traffic import Traffic
+from inferstack.plan.values import Served
+from inferstack.spec.traffic import ROUNDS, RUN_SECONDS, Traffic
 
-ROUNDS = 10
-"""The requests of each client, where the run's length is not given."""
-RUN_SECONDS = 600
-"""An overloaded queue grows for as long as the run lasts."""
 _BUSIEST = 0.95
 """The steady-state formulas are held here, as no run is long enough to reach what they give beyond it."""
 _HALVINGS = 16
-
-
-class Served(NamedTuple):
-    first_token_ms: float
-    per_token_ms: float
-    output_tokens_per_second: float
-    in_flight: float
-    """The requests that one replica has, running or waiting."""
 
 
 def serve(replica: Replica, replicas: int, traffic: Traffic, scale: float = 1) -> Served:
@@ -48,10 +36,11 @@ def _closed(replica: Replica, clients: float, run: float | None) -> tuple[float,
     together = clients / requests if replica.chunks_prompts else 1
     burst = together * (admitted - 1) / 2 * replica.prompt_in_a_burst(admitted)
     turns = _turns_waited(clients, batch) + (requests - clients) * (clients / batch - 1)
+    # Those that are admitted and then preempted do their waiting after the first token.
     preempted = _turns_waited(admitted, batch)
     first = replica.first_token(batch, pace) + burst + (turns - preempted) * pace.request / requests
     each = _per_token(pace, batch / requests if replica.chunks_prompts else 1)
-    each += preempted * pace.request / requests / replica.reply
+    each += preempted * pace.request / (run or ROUNDS * admitted) / replica.reply
     return first, each, requests / _run_seconds(replica, batch, run) if run else batch / pace.request
 
 
@@ -90,7 +79,9 @@ def _open(replica: Replica, arrivals: float, run: float | None) -> tuple[float, 
     first, each = replica.first_token(batch, pace) + wait, _per_token(pace, batch / requests)
     if not run:
         return first, each, min(arrivals, capacity)
-    seconds = max(run / arrivals + replica.pace((1 + batch) / 2).request, _run_seconds(replica, min(most, run), run))
+    seconds = max(
+        run / arrivals + replica.pace((1 + batch) / 2).request, _run_seconds(replica, min(most, run), run)
+    )
     return first, each, run / seconds
 
 

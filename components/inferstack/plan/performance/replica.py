@@ -28,7 +28,9 @@ class Pace(NamedTuple):
 class Replica:
     """A replica is lanes that each run a batch: one for each data-parallel rank and each pipeline stage."""
 
-    def __init__(self, config: EngineConfig, trial: Trial, traffic: Traffic, fitted: Calibration = FITTED) -> None:
+    def __init__(
+        self, config: EngineConfig, trial: Trial, traffic: Traffic, fitted: Calibration = FITTED
+    ) -> None:
         assert config.gpu
         layout, speeds = trial.layout, config.gpu.speeds
         work = work_of(config, layout, speeds)
@@ -43,7 +45,9 @@ class Replica:
             """The requests of this length that a lane's share of the cache holds."""
             size = sum(it.size * min(tokens, it.kept) for it in work.attention)
             size += work.state_bytes * config.states_per_request
-            return max(min(trial.estimate.memory.kv_cache_gib * GIB / max(size, 1), config.sequences / layout.pp), 1)
+            return max(
+                min(trial.estimate.memory.kv_cache_gib * GIB / max(size, 1), config.sequences / layout.pp), 1
+            )
 
         # Beyond this, the steps' budget of tokens cannot take in prompts as fast as requests end.
         fed = config.batched_tokens * self.reply / (self.prompt + self.reply)
@@ -51,6 +55,9 @@ class Replica:
         self.most_admitted = max(min(held(self.prompt), fed), 1)
         """vLLM admits a request once its prompt fits, and preempts it when the cache runs out."""
         self.full = self.pace(self.most_running)
+
+    def __str__(self) -> str:
+        return f"{self.trial.layout}{', expert parallel' * self.config.spec.expert_parallel}"
 
     @property
     def most_per_second(self) -> float:

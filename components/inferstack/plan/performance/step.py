@@ -44,8 +44,12 @@ class Steps:
             arithmetic *= fitted.blackwell_arithmetic
 
         def cost(matrices: Matrices, share: float = 1) -> _Cost:
-            operations = sum(count / min(gain, gain**fitted.narrow_gain) for gain, count in matrices.operations)
-            return _Cost(matrices.size / (bandwidth * fitted.weight_bandwidth), operations / (arithmetic * share))
+            operations = sum(
+                count / min(gain, gain**fitted.narrow_gain) for gain, count in matrices.operations
+            )
+            return _Cost(
+                matrices.size / (bandwidth * fitted.weight_bandwidth), operations / (arithmetic * share)
+            )
 
         self._dense, self._head = cost(work.dense), cost(work.head)
         self._routed = cost(work.experts, fitted.expert_arithmetic)
@@ -64,7 +68,9 @@ class Steps:
 
         hidden = config.facts.hidden * config.dtype_bytes
         shared = work.expert_blocks if layout.dp > 1 else 0
-        within, among = (_all_reduce(it, layout, config, speeds, fitted) for it in (layout.tp, layout.expert_gpus))
+        within, among = (
+            _all_reduce(it, layout, config, speeds, fitted) for it in (layout.tp, layout.expert_gpus)
+        )
         # Gathering every rank's tokens and scattering the sums moves as much as one all-reduce, in two calls.
         self._fixed = 1e-6 * (work.blocks * fitted.block_us + work.expert_blocks * fitted.routing_us)
         self._fixed += (work.blocks - shared) * within.once + 2 * shared * among.once
@@ -88,7 +94,9 @@ class Steps:
         if self._experts:
             routed = sequences * self._layout.dp + prompt_tokens * prefilling_ranks
             seconds += routed * self._per_shared_token
-            seconds += self._overlapped(self._routed.once * self._share_read(routed), routed * self._routed.per_token)
+            seconds += self._overlapped(
+                self._routed.once * self._share_read(routed), routed * self._routed.per_token
+            )
         return max(seconds, self._launches) if tokens > self._largest_graph else seconds
 
     def _overlapped(self, reading: float, computing: float) -> float:
@@ -106,11 +114,15 @@ class Steps:
         return min(share + math.sqrt(share * (1 - share) * math.log(gpus) * gpus / total), 1)
 
 
-def _all_reduce(gpus: int, layout: Layout, config: EngineConfig, speeds: Speeds, fitted: Calibration) -> _Cost:
+def _all_reduce(
+    gpus: int, layout: Layout, config: EngineConfig, speeds: Speeds, fitted: Calibration
+) -> _Cost:
     """Its `per_token` is for one byte."""
     local = min(gpus, layout.gpus_per_node)
     nodes = gpus / local
-    latency, share = (fitted.pcie_us, fitted.pcie_bandwidth) if speeds.pcie else (fitted.link_us, fitted.link_bandwidth)
+    latency, share = (
+        (fitted.pcie_us, fitted.pcie_bandwidth) if speeds.pcie else (fitted.link_us, fitted.link_bandwidth)
+    )
     if config.gpu and config.gpu.amd:  # each pair of GPUs has a link of its own, and there is no switch
         share *= min(max(local - 1, 1) / _MESH_PEERS, 1)
     return _Cost(

@@ -37,7 +37,8 @@ def notes(config: EngineConfig, pool: NodePool, trial: Trial) -> Iterator[str]:
     if not (config.gpu and config.facts.experts):
         return
     if layout.dp == 1:
-        yield from _more_cache(config, pool, trial)
+        has_goals = config.spec.traffic and config.spec.traffic.has_goals  # then it was tried already
+        yield from () if has_goals else _more_cache(config, pool, trial)
     elif "--all2all-backend" not in config.options.flags:
         needs = [
             *["expertParallel"] * (not config.spec.expert_parallel),

@@ -145,7 +145,7 @@ def _uncounted(config: EngineConfig) -> Iterator[tuple[str, str]]:
 
 def notes(config: EngineConfig, pool: NodePool, trial: Trial) -> Iterator[str]:
     gpus = trial.layout.gpus
-    if config.gpu and gpus > 1 and is_pinned(config.spec):
+    if config.gpu and gpus > 1 and is_pinned(config.spec) and not config.spec.traffic:
         smallest = search(replace(config, spec=changed(config.spec, UNPINNED)), pool).chosen
         if smallest and smallest.estimate.fits and (fewer := smallest.layout.gpus) < gpus:
             enough = "one GPU" if fewer == 1 else f"{fewer} GPUs ({smallest.layout})"

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.conflicts import conflicts
@@ -16,6 +18,7 @@ from inferstack.plan.engine import (
 from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.remedies import alternatives, changed, describe
 from inferstack.plan.request import Request, Sizing
+from inferstack.plan.traffic import traffic_problems
 from inferstack.plan.values import Topology, most_replicas
 from inferstack.plan.vllm import data_parallel, explain, vocabulary
 from inferstack.plan.vllm.divisibility import split_fault
@@ -41,6 +44,9 @@ from inferstack.plan.vllm.support import as_loaded, objections, spelling_problem
 from inferstack.plan.vllm.unsized import unsized_layout
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
+
+if TYPE_CHECKING:
+    from inferstack.plan.performance.sizing import TrafficSizer
 
 # How far a doubtful estimate of the weights may be over the truth.
 _DOUBTFUL_SHARE = 0.9
@@ -83,15 +89,18 @@ def size(request: Request) -> Sizing:
     outcome = Outcome(None, ()) if raised else _choose(request, config)
     if not (trial := outcome.chosen):
         raise Refusal(*_problems(request, model.facts, config, raised))
-    if late := list(after_the_search(config, trial.layout, trial.estimate)):
-        choices += late
-        config = config_for(request, model.facts, changed(spec, _values(request, choices)))
-        trial = Trial(trial.layout, estimate(config, trial.layout))
+    sizer = _traffic_sizer(request, config, trial)
+    if sizer and spec.traffic and spec.traffic.has_goals and not request.locked:
+        config, layout = sizer.layout
+        trial, outcome = Trial(layout, estimate(config, layout)), Outcome(None, ())
+    choices += after_the_search(config, trial.layout, trial.estimate)
+    config, trial = _settled(request, config, trial)
+    chosen = {**_values(request, choices), **(sizer.chosen if sizer else {})}
     facts, held = config.facts, [it for it in choices if _is_held(request, it)]
     # An encoder's limit may be in files that are not read, and a lower one than its config's.
     leaves_length = facts.unknown_cache or not facts.caches
     return Sizing(
-        _topology(request, trial.layout),
+        _topology(replace(request, spec=changed(spec, chosen)), trial.layout),
         None if facts.unknown_cache else trial.estimate.memory,
         spec.max_model_len if leaves_length else config.length,
         (
@@ -99,6 +108,7 @@ def size(request: Request) -> Sizing:
             *filter(None, [as_loaded(model.facts, model, spec)[1]]),
             *explain.warnings(config, trial),
             *data_parallel.warnings(config, request.pool, trial.layout),
+            *(sizer.warnings() if sizer else ()),
             *(
                 f"lock: it keeps vLLM's default, but {it.reason}. Give it {' '.join(it.words)}."
                 for it in held
@@ -106,13 +116,34 @@ def size(request: Request) -> Sizing:
         ),
         (
             *(f"It runs with {' '.join(it.words)}, as {it.reason}." for it in choices if it not in held),
+            *(sizer.notes() if sizer else ()),
             *explain.notes(config, request.pool, trial),
             *data_parallel.notes(config, request.pool, trial),
         ),
         tuple(explain.rejections(config, request.pool, outcome)),
-        _values(request, choices),
+        chosen,
         tuple(word for it in choices if it.is_flag for word in it.words),
+        sizer.performance() if sizer else None,
     )
+
+
+def _traffic_sizer(request: Request, config: EngineConfig, trial: Trial) -> "TrafficSizer | None":
+    if not (request.spec.traffic and request.gpu):
+        return None
+    from inferstack.plan.performance.sizing import TrafficSizer  # most of a plan's time is imports
+
+    refuse_if_any(traffic_problems(request, config.length))
+    return TrafficSizer(request, request.spec.traffic, config, trial, partial(_settled, request))
+
+
+def _settled(request: Request, config: EngineConfig, trial: Trial) -> tuple[EngineConfig, Trial]:
+    """With the values that its layout calls for."""
+    values = _values(request, list(after_the_search(config, trial.layout, trial.estimate)))
+    if not values:
+        return config, trial
+    spec = changed(config.spec, values)
+    config = replace(config, spec=spec, options=read_options(spec, request.path))
+    return config, Trial(trial.layout, estimate(config, trial.layout))
 
 
 def config_for(request: Request, facts: ModelFacts, spec: Deployment) -> EngineConfig:

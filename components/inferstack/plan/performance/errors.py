@@ -1,0 +1,15 @@
+"""How far off each figure was in real runs. `make bench-planner` fails where these no longer hold."""
+
+
+def _by_figure(throughput: float, first_token: float, per_token: float, capacity: float) -> dict[str, float]:
+    return {
+        "outputTokensPerSecond": throughput,
+        "firstTokenMs": first_token,
+        "perTokenMs": per_token,
+        "maxRequestsPerSecond": capacity,
+        "costPerMillionTokens": throughput,
+    }
+
+
+MEDIAN = _by_figure(0.10, 0.20, 0.10, 0.12)
+FOUR_IN_FIVE = _by_figure(0.3, 0.5, 0.2, 0.3)
