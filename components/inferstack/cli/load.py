@@ -3,15 +3,19 @@
 import json
 import os
 import random
-import subprocess
-import sys
 import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from inferstack.errors import Failure
 from inferstack.spec.traffic import Traffic
 from inferstack.toolchain.aiperf import ensure_aiperf
+from inferstack.toolchain.cache import say
 
 # Each is one token in the usual vocabularies, so a prompt has its length with no tokenizer at hand.
 _WORDS = (
@@ -19,7 +23,8 @@ _WORDS = (
     "he", "this", "are", "or", "his", "from", "at", "which", "but", "have", "an", "had", "they", "you",
 )  # fmt: skip
 _TIMEOUT_SECONDS = 3600
-_LINES_SHOWN = 15
+_PROGRESS_SECONDS, _LINES_SHOWN = 10, 15
+_REPORT, _RECORDS = "results/profile_export_aiperf.json", "results/profile_export.jsonl"
 
 
 class Endpoint(NamedTuple):
@@ -51,21 +56,20 @@ def run_load(endpoint: Endpoint, traffic: Traffic, requests: int, prompts: int) 
         _write_tokenizer(folder / "tokenizer")
         (folder / "run.yaml").write_text(json.dumps(_settings(endpoint, traffic, requests, folder)))
         env = {"BENCH_URL": endpoint.url, "BENCH_MODEL": endpoint.model, "BENCH_KEY": endpoint.key or ""}
-        env |= {"HF_HUB_OFFLINE": "1", "AIPERF_DATASET_MMAP_CACHE_ENABLED": "false", "COLUMNS": "200"}
+        env |= {"AIPERF_DATASET_MMAP_CACHE_ENABLED": "false"}
+        # Offline, it takes the tokenizer's folder for a Hub id. It asks the Hub for nothing either way.
+        env |= {"HF_HUB_OFFLINE": "", "TRANSFORMERS_OFFLINE": ""}
         if endpoint.authority:
             (folder / "ca.crt").write_text(endpoint.authority)
             env["SSL_CERT_FILE"] = str(folder / "ca.crt")
-        # Its progress bar goes to stderr, and its own report to stdout.
-        command = [str(program), "profile", "--config", "run.yaml"]
-        done = subprocess.run(
-            command, cwd=folder, env=os.environ | env, stdout=subprocess.PIPE, text=True, check=False
-        )
-        print(file=sys.stderr)
-        report = folder / "results" / "profile_export_aiperf.json"
-        found = json.loads(report.read_text()) if report.exists() else {}
+        env["AIPERF_DATASET_MMAP_BASE_PATH"] = name
+        _run([str(program), "profile", "--config", "run.yaml"], folder, env, requests)
+        found = json.loads(_read(folder / _REPORT) or "{}")
+        errors = [_without(endpoint.key, text) for text in _errors(_read(folder / _RECORDS))]
+        log = _without(endpoint.key, _read(folder / "log"))
     if "time_to_first_token" not in found:
-        said = "\n".join(_errors(found) or done.stdout.strip().splitlines()[-_LINES_SHOWN:])
-        raise Failure(f"No request was answered.\n{_without(endpoint.key, said)}")
+        said = errors or log.strip().splitlines()[-_LINES_SHOWN:]
+        raise Failure("\n  ".join(["No request was answered.", *said]))
     return Measured(
         round(found["request_count"]["avg"]),
         round(found["total_isl"]["avg"]),
@@ -73,8 +77,29 @@ def run_load(endpoint: Endpoint, traffic: Traffic, requests: int, prompts: int) 
         found["output_token_throughput"]["avg"],
         found["time_to_first_token"]["avg"],
         found.get("inter_token_latency", {}).get("avg"),
-        tuple(_without(endpoint.key, text) for text in _errors(found)),
+        tuple(errors),
     )
+
+
+def _run(command: list[str], folder: Path, env: dict[str, str], requests: int) -> None:
+    with (folder / "log").open("w") as log:
+        process = psutil.Popen(command, cwd=folder, env=os.environ | env, stdout=log, stderr=log)
+    started, read, ended = time.monotonic(), 0, 0
+    try:
+        while not psutil.wait_procs([process], timeout=_PROGRESS_SECONDS)[0]:
+            with suppress(FileNotFoundError), (folder / _RECORDS).open("rb") as records:
+                records.seek(read)
+                ended, read = ended + records.read().count(b"\n"), records.tell()
+            say(f"  {ended:,} of {requests:,} requests have ended after {time.monotonic() - started:.0f} s")
+    finally:
+        with suppress(psutil.NoSuchProcess):  # no worker of it may go on sending
+            for each in (*process.children(recursive=True), process):
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+
+
+def _read(path: Path) -> str:
+    return path.read_text(errors="replace") if path.exists() else ""
 
 
 def _settings(endpoint: Endpoint, traffic: Traffic, requests: int, folder: Path) -> dict[str, Any]:
@@ -91,8 +116,8 @@ def _settings(endpoint: Endpoint, traffic: Traffic, requests: int, folder: Path)
         "dataset": {"type": "file", "format": "single_turn", "path": str(folder / "prompts.jsonl")},
         "tokenizer": {"name": str(folder / "tokenizer")},
         "phases": load | {"requests": requests},
-        "artifacts": {"dir": str(folder / "results"), "summary": ["json"], "records": False},
-        "runtime": {"ui": "simple"},
+        "artifacts": {"dir": str(folder / "results"), "summary": ["json"], "records": ["jsonl"]},
+        "runtime": {"ui": "none"},
         # It would look for these on ports of its own choosing.
         "serverMetrics": {"enabled": False},
         "gpuTelemetry": {"enabled": False},
@@ -116,11 +141,13 @@ def _write_tokenizer(folder: Path) -> None:
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
 
 
-def _errors(report: dict[str, Any]) -> list[str]:
-    found = ((it["count"], it["error_details"]) for it in report.get("error_summary") or ())
-    return [
-        f"{count} x {it.get('code') or it.get('type')}: {it.get('message', '')[:300]}" for count, it in found
-    ]
+def _errors(records: str) -> list[str]:
+    """The most frequent."""
+    failed = (json.loads(line).get("error") for line in records.splitlines() if line.endswith("}"))
+    counts = Counter(
+        f"{it.get('code') or it.get('type')}: {it.get('message', '')[:300]}" for it in failed if it
+    )
+    return [f"{count:,} x {text}" for text, count in counts.most_common(5)]
 
 
 def _without(key: str | None, text: str) -> str:

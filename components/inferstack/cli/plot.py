@@ -51,7 +51,7 @@ def _draw(row: Any, plan: DeploymentPlan) -> None:
     curves = found.curves()
     named = sorted(curves, key=lambda it: (not it.is_planned, -_points_ahead(it, curves)))[:_MOST_NAMED]
     row.suptitle(
-        f"{plan.spec.model} on {plan.gpu.name}: {traffic.in_words}. A line runs from one client to full."
+        f"{plan.spec.model} on {plan.gpu.name}: {traffic.in_words}. Lines run from a light load to full."
     )
     panels = row.subplots(1, 2, sharey=True)
     for axes, (latency, label) in zip(panels, _LATENCIES.items(), strict=True):

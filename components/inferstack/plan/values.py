@@ -126,7 +126,7 @@ class Served(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """One replica of a layout, from a single client to a full batch."""
+    """One replica of a layout, from a light load to a full one."""
 
     layout: str
     gpus: int

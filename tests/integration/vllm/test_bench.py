@@ -86,7 +86,7 @@ def test_its_token_counts_are_the_engines_and_the_key_is_nowhere(clone):
     assert result.stderr.startswith(
         f"About to load {outputs['endpointUrl']}, model smol, with 2 requests at once"
     )
-    assert "8/8" in result.stderr
+    assert "of 8 requests have ended" in result.stderr
     assert watched.result() == (set(), True) and outputs["apiKey"] not in result.text
 
 

@@ -111,7 +111,7 @@ def test_without_a_goal_nothing_is_chosen_and_overload_is_a_warning_with_its_cur
 def test_ranks_are_chosen_for_long_requests_and_span_nodes_only_on_a_fast_network():
     traffic = {"concurrency": 400, "inputTokens": 8000, "outputTokens": 8000, "perTokenMs": 150}
     slow, fast = (
-        plan(DEEPSEEK, pool("H200", 8) | more, traffic=traffic, maxModelLen="16k")
+        plan(DEEPSEEK, pool("H200", 8) | more, traffic=traffic, maxModelLen="16k", pipelineParallelSize=1)
         for more in ({}, {"rdma": {"resourceName": "rdma/ib"}})
     )
     assert slow.topology.data_parallel_size > 1 and "--enable-expert-parallel" in engine_flags(slow)
@@ -199,7 +199,9 @@ def test_a_lock_holds_the_choice_against_a_new_model_of_speed_until_the_traffic_
 
 def test_a_lock_holds_chosen_ranks_and_their_whole_experts(stack_file, capsys):
     traffic = {"concurrency": 400, "inputTokens": 8000, "outputTokens": 8000, "perTokenMs": 150}
-    file = stack_file(pool("H200", 8), model=DEEPSEEK, maxModelLen="16k", traffic=traffic)
+    file = stack_file(
+        pool("H200", 8), model=DEEPSEEK, maxModelLen="16k", pipelineParallelSize=1, traffic=traffic
+    )
 
     def layout():
         assert main(["plan", file]) == 0

@@ -38,7 +38,7 @@ class Option(NamedTuple):
 def load_in_replicas(replica: Replica, traffic: Traffic) -> float:
     """With fewer than this, requests queue for a place in a batch."""
     if traffic.concurrency:
-        return traffic.concurrency / (replica.lanes * replica.most_running)
+        return traffic.concurrency / replica.most_running
     return (traffic.requests_per_second or 0) / replica.most_per_second
 
 

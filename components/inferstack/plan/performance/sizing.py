@@ -21,7 +21,9 @@ from inferstack.plan.vllm.search import UNPINNED, Trial, search
 from inferstack.spec.traffic import Traffic
 from inferstack.wording import counted, figure
 
-_RUNNERS_UP, _POINTS = 3, 24
+_RUNNERS_UP = 3
+# A curve, and the shares of a replica's capacity that it runs between.
+_POINTS, _LIGHTEST, _BUSIEST = 48, 0.03, 0.95
 _ANY_NUMBER = range(1, MOST_REPLICAS + 1)
 _MORE = f"{HEADROOM - 1:.0%} more traffic"
 
@@ -97,7 +99,7 @@ class TrafficSizer:
         load = goals.load_in_replicas(replica, traffic) / count
         if load > 1:
             most = (
-                f"{int(count * replica.lanes * replica.most_running):,} requests run at once"
+                f"{int(count * replica.most_running):,} requests run at once"
                 if traffic.concurrency
                 else f"{figure(count * replica.most_per_second)} requests a second are served"
             )
@@ -180,11 +182,11 @@ class TrafficSizer:
         ]
 
     def _sweep(self, replica: Replica) -> Iterator[Served]:
-        one = self._traffic.model_copy(
-            update={"concurrency": 1, "requests_per_second": None, "requests": None}
-        )
-        most = replica.lanes * replica.most_running
-        return (serve(replica, 1, one, math.pow(most, point / _POINTS)) for point in range(_POINTS + 1))
+        steady = self._traffic.model_copy(update={"requests": None})
+        most = _BUSIEST / goals.load_in_replicas(replica, steady)
+        least = 1 / steady.concurrency if steady.concurrency else most * _LIGHTEST
+        scales = (least * math.pow(max(most / least, 1), point / _POINTS) for point in range(_POINTS + 1))
+        return (serve(replica, 1, steady, scale) for scale in scales)
 
 
 def _latencies(served: Served) -> str:

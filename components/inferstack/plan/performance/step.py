@@ -81,23 +81,27 @@ class Steps:
         self._fixed += (layout.pp - 1) * hop.once
         self._per_token += (layout.pp - 1) * hidden * hop.per_token
 
-        self._launches = 1e-6 * fitted.eager_block_us * (work.blocks + work.expert_blocks)
-        self._largest_graph = (config.options.largest_graph or _LARGEST_GRAPH) * config.options.graphs
+        launches = 1e-6 * fitted.eager_block_us * (work.blocks + work.expert_blocks)
+        too_long = prompt > (config.options.largest_graph or _LARGEST_GRAPH)
+        self._least_decode = 0 if config.options.graphs else launches
+        self._least_prefill = launches if too_long else self._least_decode
 
-    def seconds(self, sequences: float, prompt_tokens: float = 0, prefilling_ranks: float = 1) -> float:
-        """Every rank decodes `sequences`, and some take `prompt_tokens` too. All wait for the slowest."""
+    def seconds(
+        self, sequences: float, ranks: float, prompt_tokens: float = 0, prefilling: float = 0
+    ) -> float:
+        """`ranks` each decode `sequences`, and `prefilling` of them take `prompt_tokens` too."""
         tokens = sequences + prompt_tokens
         seconds = self._fixed + tokens * self._per_token
         seconds += sequences * self._per_sequence + prompt_tokens * self._per_prompt_token
         seconds += self._overlapped(self._dense.once, tokens * self._dense.per_token)
         seconds += self._overlapped(self._head.once, sequences * self._head.per_token)
         if self._experts:
-            routed = sequences * self._layout.dp + prompt_tokens * prefilling_ranks
+            routed = sequences * ranks + prompt_tokens * prefilling
             seconds += routed * self._per_shared_token
             seconds += self._overlapped(
                 self._routed.once * self._share_read(routed), routed * self._routed.per_token
             )
-        return max(seconds, self._launches) if tokens > self._largest_graph else seconds
+        return max(seconds, self._least_prefill if prompt_tokens else self._least_decode)
 
     def _overlapped(self, reading: float, computing: float) -> float:
         order = self._fitted.overlap
