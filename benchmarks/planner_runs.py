@@ -9,6 +9,8 @@ from pathlib import Path
 
 from benchmarks.planner_startups import engine_config_of
 from inferstack.plan.node_pool import NodePool
+from inferstack.plan.remedies import changed
+from inferstack.plan.vllm.divisibility import split_fault
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.memory import estimate
 from inferstack.plan.vllm.search import Trial, pinned_layout
@@ -63,7 +65,10 @@ def _config(path: Path, quantization: str, scratch: Path) -> Path:
     if quantization not in _QUANTIZED or (stated and (quantization != "nvfp4" or "NVFP4" in str(path))):
         return path
     written = scratch / f"{path.parent.name}-{path.stem}-{quantization}.json"
-    written.write_text(json.dumps(config | {"quantization_config": _QUANTIZED[quantization]}))
+    # Beside shared experts, 4-bit checkpoints leave alone the few matrices whose widths fit no group.
+    kept = ["shared_experts", "layers.0.mlp"] * (quantization == "int4" and "n_shared_experts" in config)
+    described = _QUANTIZED[quantization] | {"modules_to_not_convert": kept}
+    written.write_text(json.dumps(config | {"quantization_config": described}))
     return written
 
 
@@ -97,8 +102,10 @@ def _run(row: dict[str, str], config: Path) -> Run:
         "extraArgs": cache_gib and [f"--kv-cache-memory-bytes={int(float(cache_gib) * GIB)}"],
         "traffic": {key: value for key, value in traffic.items() if value},
     }
-    return Run(
-        row,
-        parse(Deployment, {key: value for key, value in settings.items() if value}),
-        parse(LwsTarget, {"kind": "lws", "gpu": row["gpu"], "gpusPerNode": 8}),
-    )
+    deployment = parse(Deployment, {key: value for key, value in settings.items() if value})
+    run = Run(row, deployment, parse(LwsTarget, {"kind": "lws", "gpu": row["gpu"], "gpusPerNode": 8}))
+    engine, trial = run.sized
+    if engine.facts.experts and split_fault(engine, trial.layout):
+        # That vLLM raises an error for slices of these experts, so the row is wrong about it.
+        return Run(row, changed(deployment, {"expert_parallel": True}), run.target)
+    return run

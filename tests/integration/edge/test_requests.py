@@ -91,11 +91,12 @@ def test_nothing_is_answered_without_a_key(edge, header):
 def test_the_key_stops_at_the_edge_and_the_rest_arrives(site, edge):
     body = b'\xef\xbb\xbf\r\n{ "model" : "llama",\r\n\t"prompt": "caf\xc3\xa9" }\r\n'
     headers = {"X-Api-Key": key_of("default"), "Origin": "https://app.example.com", "X-Request-Id": "7"}
+    headers["X-data-parallel-rank"] = "1"
     assert edge.post("/v1/completions", body, headers=headers).ok
     seen = site.llama.seen[-1]
     assert seen.body == body
     assert key_of("default") not in str(seen.headers)
-    assert "Origin" not in seen.headers
+    assert not {"origin", "x-data-parallel-rank"} & {name.lower() for name in seen.headers}
     wanted = {"Host": "localhost", "X-Request-Id": "7", "Content-Type": "application/json"}
     assert {name: seen.headers[name] for name in wanted} == wanted
 

@@ -39,6 +39,10 @@ class TrafficSizer:
         spec = request.spec
         self._given = spec.replicas if "replicas" in spec.model_fields_set or not traffic.has_goals else None
         self._searches = traffic.has_goals and not request.locked
+        locked = request.locked and request.locked.replicas
+        self._locked_replicas = (
+            min(locked, spec.autoscaling.max_replicas) if locked and spec.autoscaling else locked
+        )
 
     @cached_property
     def _options(self) -> list[Option]:
@@ -61,8 +65,8 @@ class TrafficSizer:
 
     @property
     def chosen(self) -> dict[str, object]:
-        best, locked = self._options[0], self._request.locked
-        replicas = next(it for it in (self._given, locked and locked.replicas, best.copies) if it is not None)
+        best = self._options[0]
+        replicas = self._locked_replicas or best.copies if self._given is None else self._given
         return {"replicas": replicas, "expert_parallel": best.replica.config.spec.expert_parallel}
 
     def performance(self) -> Performance | None:
@@ -86,7 +90,7 @@ class TrafficSizer:
     def notes(self) -> Iterator[str]:
         (replica, count, _), traffic = self._options[0], self._traffic
         if traffic.has_goals and self._given != 0 and goals.meets(replica, count, traffic, HEADROOM):
-            cheapest = " No layout does that on fewer GPUs." * self._searches
+            cheapest = " No layout that was tried does so on fewer GPUs." * self._searches
             yield f"It meets its goals with {_MORE}.{cheapest}"
 
     def warnings(self) -> Iterator[str]:
@@ -128,11 +132,8 @@ class TrafficSizer:
         return range(self._given or 1, (0 if scaling and room < most else room) + 1)
 
     def _as_it_is(self) -> Option:
-        replica, locked = (
-            Replica(*self._settle(self._config, self._trial), self._traffic),
-            self._request.locked,
-        )
-        least, scaling = self._given or (locked and locked.replicas), self._request.spec.autoscaling
+        replica = Replica(*self._settle(self._config, self._trial), self._traffic)
+        least, scaling = self._given or self._locked_replicas, self._request.spec.autoscaling
         if least and not scaling:
             count = least
         else:
