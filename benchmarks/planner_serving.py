@@ -162,6 +162,8 @@ def main() -> int:
     print(
         f"Serving runs: {len(runs) - len(failures)} of {len(runs)} answered. AIConfigurator: {len(theirs)}."
     )
+    mended = sum(run.deployment.expert_parallel != (run.row["expert_parallel"] == "true") for run in runs)
+    print(f"{mended} are taken as expert parallel against their label, as vLLM could not start otherwise.")
     print(
         f"{'Error':18}{'median':>8}{'4 in 5':>8}{'target':>8}   On its runs:{'ours':>6}{'AIConfigurator':>16}"
     )
@@ -171,6 +173,10 @@ def main() -> int:
         print(f"{title:18}{median:8.1%}{most:8.1%}{TARGETS[figure]:8.0%}{beside:21.1%}{rival:16.1%}")
         failures += [f"{title}: {median:.1%} is over {TARGETS[figure]:.0%}"] * (median > TARGETS[figure])
         failures += [f"{title}: {beside:.1%} is over AIConfigurator's {rival:.1%}"] * (beside > rival)
+    full = {run: found for run, found in ours.items() if is_saturated(run)}
+    print(
+        f"{'when saturated':18}", *(f"{quantile(full, 'output_tokens_per_s', it):7.1%}" for it in (0.5, 0.8))
+    )
     failures += stale_statements(runs, ours)
     for source in sources if arguments.sources else ():
         own = {run: found for run, found in ours.items() if run.source == source}

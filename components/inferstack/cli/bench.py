@@ -10,7 +10,7 @@ from typing import Any
 
 from inferstack.cli.arguments import add_deployment_arguments
 from inferstack.cli.load import Endpoint, Measured, run_load
-from inferstack.cli.workspace import chosen_deployment, open_workspace, stack_outputs
+from inferstack.cli.workspace import StoredSecrets, chosen_deployment, open_workspace
 from inferstack.errors import Failure, Problem, Refusal
 from inferstack.operations import Workspace
 from inferstack.plan.performance.errors import MEDIAN
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (traffic := plan.spec.traffic):
         fix = "Add one, as traffic: {concurrency: 8, inputTokens: 1000, outputTokens: 200}."
         raise Refusal(Problem(f"{plan.path}.traffic", "is required: it is the load to send.", fix))
-    outputs = stack_outputs(workspace)
+    outputs = StoredSecrets(arguments.file).outputs()
     endpoint = _endpoint(workspace, plan, outputs, arguments.url)
     requests = arguments.requests or traffic.requests or _usual_requests(traffic)
     lasts = (
@@ -87,7 +87,7 @@ def _endpoint(
     deployed = outputs.get("endpoints", {}).get(plan.name)
     if not deployed:
         raise Failure(f"{plan.name} is not deployed. Run `make up STACK={workspace.stack}` first.")
-    if not plan.max_replicas:
+    if not plan.topology.replicas:
         raise Refusal(Problem(f"{plan.path}.replicas", "is 0, so nothing would answer.", "Raise it first."))
     key = os.environ.get(KEY_VARIABLE) or (
         outputs["apiKey"] if deployed["authentication"] == "api-key" else None

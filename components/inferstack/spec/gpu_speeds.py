@@ -14,7 +14,8 @@ class Speeds(NamedTuple):
     pcie: bool = False
     """Whether that link is PCIe, and not NVLink or Infinity Fabric."""
     sustained: float = 0.8
-    """The share of its arithmetic that one large matrix product reaches. Power limits most cards."""
+    """The share of its arithmetic that one large matrix product reaches. Power limits most cards.
+    It is measured for the H100, the MI300X and the RTX 4090 and 5090, and elsewhere an allowance."""
 
 
 def _pcie(generation: int, *speeds: float, sustained: float = 0.8) -> Speeds:

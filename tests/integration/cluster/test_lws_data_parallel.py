@@ -53,7 +53,7 @@ def with_plugin(stack):
 
 
 def tokens(stack, rounds=1):
-    return data_parallel.greedy_tokens(lambda **body: stack.post(body, path="/v1/completions"), rounds)
+    return data_parallel.greedy_tokens(lambda **body: stack.post(body, route="/v1/completions"), rounds)
 
 
 def test_both_ranks_take_requests_and_give_the_tokens_of_one_process(stack, expected):
@@ -74,7 +74,7 @@ def test_both_ranks_take_requests_and_give_the_tokens_of_one_process(stack, expe
 def test_the_group_heals_when_a_rank_is_killed(stack, expected, killed):
     def answers():
         try:
-            return stack.post({"prompt": "One,", "max_tokens": 2}, path="/v1/completions").status_code == 200
+            return stack.post({"prompt": "One,", "max_tokens": 2}, route="/v1/completions").status_code == 200
         except requests.RequestException:
             return False
 

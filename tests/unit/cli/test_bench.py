@@ -33,7 +33,7 @@ def run(tmp_path, monkeypatch, capsys):
         outputs = {"capacity": summarize(plan_file(file)), "endpoints": endpoints, "apiKey": "the-key"}
         result = Measured(answered, 80_000, 8000, 500.0, 100.0, 10.0, ("3 x 429: slow down",))
         write(**chat)
-        monkeypatch.setattr(bench, "stack_outputs", lambda _: outputs)
+        monkeypatch.setattr(bench.StoredSecrets, "outputs", lambda _: outputs)
         monkeypatch.setattr(bench, "run_load", lambda *load: loads.append(load) or result)
         return main(["bench", str(file), *arguments]), *capsys.readouterr(), loads
 
