@@ -185,7 +185,7 @@ def _speeds(report: Report) -> Iterator[str]:
 
 
 def _speed_cells(was: Speed | None, now: Speed) -> Iterator[str]:
-    yield _shift(was and was.traffic and code(was.traffic), now.traffic and code(now.traffic))
+    yield _shift(code(was.traffic) if was and was.traffic else None, now.traffic and code(now.traffic))
     old, new = ((it or Speed()).model_dump(by_alias=True) for it in (was, now))
     for key in _SPEEDS:
         change = (

@@ -110,3 +110,20 @@ def test_every_kind_is_counted_by_the_base_branchs_rules_and_quotas(tmp_path, ba
     ):
         assert title in review.stdout
     assert TOKEN not in review.text
+
+
+@pytest.mark.thorough
+def test_data_parallel_ranks_across_nodes_are_counted_on_every_kind_and_break_no_rule(tmp_path):
+    wide = {"model": "Qwen/Qwen3-30B-A3B", "dataParallelSize": 16, "expertParallel": True}
+    targets = EVERY_KIND["targets"] | {"d": {"kind": "hosts", **POOL, "hosts": ["192.0.2.20", "192.0.2.21"]}}
+    deployments = {f"on-{name}": {**wide, "target": name} for name in targets}
+    config = EVERY_KIND | {"targets": targets, "deployments": deployments}
+    env = {"HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": "1"}
+    stack = Project(tmp_path, config, providers=["kubernetes", "command"], env=env)
+    set_quotas(stack, {"default": {"gpus": 63}})
+    review = stack.inferstack("review", check=False)
+    assert review.stdout.count("= 64 GPUs at its peak") == review.stdout.count("[mandatory]") == 2, (
+        review.text
+    )
+    assert review.stdout.count("TP 1 x PP 1 x DP 16 on 2 nodes") == 4
+    assert "parallelism-matches-gpus" not in review.stdout
