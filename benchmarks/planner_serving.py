@@ -21,15 +21,15 @@ from benchmarks.planner_accuracy import DATA
 from benchmarks.planner_runs import FIGURES, Run, read_runs
 from inferstack.errors import Refusal
 from inferstack.plan.performance import errors, measured
-from inferstack.plan.performance.calibration import FITTED, Calibration
+from inferstack.plan.performance.calibration import FITTED, Efficiencies
 from inferstack.plan.performance.goals import load_in_replicas
 from inferstack.plan.performance.queueing import serve
-from inferstack.plan.performance.replica import Replica
+from inferstack.plan.performance.replica import ReplicaModel
 from inferstack.plan.standalone import plan_deployment
 
 TARGETS = {"output_tokens_per_s": 0.12, "tpot_ms": 0.12, "ttft_ms": 0.30}
 # Every fit starts from these round guesses, and keeps one where its runs say little of it.
-PRIOR = Calibration(
+PRIOR = Efficiencies(
     arithmetic=0.85, blackwell_arithmetic=1, narrow_gain=0.8, expert_arithmetic=0.6, weight_bandwidth=0.85,
     overlap=2, expert_evenness=2, block_us=20, routing_us=30, eager_block_us=200,
     activation_passes=10, sequence_us=15, link_us=5, link_bandwidth=0.6, pcie_us=20,
@@ -44,10 +44,10 @@ _RUNS_OF_A_SOURCE, _ITERATIONS, _NUDGE = 80, 8, 0.01
 Errors = Mapping[Run, Mapping[str, float]]
 
 
-def predict(run: Run, fitted: Calibration) -> dict[str, float]:
+def predict(run: Run, fitted: Efficiencies) -> dict[str, float]:
     traffic = run.deployment.traffic
     assert traffic
-    served = serve(Replica(*run.sized, traffic, fitted), run.deployment.replicas, traffic)
+    served = serve(ReplicaModel(*run.sized, traffic, fitted), run.deployment.replicas, traffic)
     return dict(
         zip(
             FIGURES,
@@ -57,7 +57,7 @@ def predict(run: Run, fitted: Calibration) -> dict[str, float]:
     )
 
 
-def fit(runs: Sequence[Run]) -> Calibration:
+def fit(runs: Sequence[Run]) -> Efficiencies:
     """Gauss-Newton on the logarithms of the constants and of the figures, with Cauchy weights."""
     chosen = []
     for source in sorted({run.source for run in runs}):
@@ -68,12 +68,12 @@ def fit(runs: Sequence[Run]) -> Calibration:
     weights = numpy.array([1 / (counts[run.source] + 30) for run in chosen for _ in run.figures()])
 
     def residuals(logs: numpy.ndarray) -> numpy.ndarray:
-        fitted = Calibration(*numpy.exp(logs).tolist())
+        fitted = Efficiencies(*numpy.exp(logs).tolist())
         pairs = ((predict(run, fitted), run.figures()) for run in chosen)
         return numpy.array([math.log(ours[name] / it) for ours, real in pairs for name, it in real.items()])
 
     prior = logs = numpy.log(PRIOR)
-    most = numpy.array([0 if name.endswith(_SHARES) else math.inf for name in Calibration._fields])
+    most = numpy.array([0 if name.endswith(_SHARES) else math.inf for name in Efficiencies._fields])
     for _ in range(_ITERATIONS):
         found, unit = residuals(logs), numpy.eye(len(logs))
         slopes = numpy.array([(found - residuals(logs - _NUDGE * it)) / _NUDGE for it in unit])
@@ -84,7 +84,7 @@ def fit(runs: Sequence[Run]) -> Calibration:
         logs = logs.copy()
         logs[free] -= numpy.linalg.solve(curvature, pull[free]).clip(-0.5, 0.5)
         logs = numpy.minimum(logs, most)
-    return Calibration(*numpy.exp(logs).tolist())
+    return Efficiencies(*numpy.exp(logs).tolist())
 
 
 def errors_of(run: Run, answer: Mapping[str, float]) -> dict[str, float]:
@@ -136,7 +136,7 @@ def stale_statements(runs: Sequence[Run], ours: Errors) -> Iterator[str]:
 def is_saturated(run: Run) -> bool:
     traffic = run.deployment.traffic
     assert traffic
-    return load_in_replicas(Replica(*run.sized, traffic), traffic) >= run.deployment.replicas
+    return load_in_replicas(ReplicaModel(*run.sized, traffic), traffic) >= run.deployment.replicas
 
 
 def main() -> int:

@@ -53,7 +53,7 @@ SAMPLES = {
     "traffic.outputTokens": (20, GOAL),
     "traffic.concurrency": (10, GOAL),
     "traffic.requestsPerSecond": (20, {**LENGTHS, "traffic.requestsPerSecond": 1, "traffic.perTokenMs": 30}),
-    "traffic.firstTokenMs": (5000, GOAL),
+    "traffic.firstTokenMs": (400, GOAL),
     "traffic.perTokenMs": (25, GOAL),
     "traffic.requests": (10, GOAL),
     "dtype": "float16",

@@ -23,6 +23,7 @@ def test_json(stack_file, capsys):
     assert llama["topology"] == {
         "tensorParallelSize": 8,
         "pipelineParallelSize": 2,
+        "dataParallelSize": 1,
         "nodes": 2,
         "gpusPerNode": 8,
         "replicas": 1,

@@ -12,7 +12,7 @@ from benchmarks.planner_startups import engine_config_of
 from inferstack.plan.models.tensors import checkpoint_bytes
 from inferstack.plan.node_pool import NodePool
 from inferstack.plan.performance.queueing import serve
-from inferstack.plan.performance.replica import Replica
+from inferstack.plan.performance.replica import ReplicaModel
 from inferstack.plan.vllm.search import search
 from inferstack.spec.base import parse
 from inferstack.spec.deployment import Deployment
@@ -64,7 +64,7 @@ def never_falls(figures):
 @given(cases, lengths, loads, st.integers(1, 3))
 def test_more_load_never_lowers_latency_or_throughput(case, tokens, load, replicas):
     traffic = traffic_of(tokens, load)
-    replica, least = Replica(*sized(case), traffic), 1 if load == "concurrency" else 0.01
+    replica, least = ReplicaModel(*sized(case), traffic), 1 if load == "concurrency" else 0.01
     sweep = [serve(replica, replicas, traffic, least * 1.5**step) for step in range(32)]
     for figures in zip(*sweep, strict=True):
         assert never_falls(figures) and all(0 < it < math.inf for it in figures)
@@ -74,7 +74,7 @@ def test_more_load_never_lowers_latency_or_throughput(case, tokens, load, replic
 @given(cases, lengths, loads, st.integers(1, 2000))
 def test_more_replicas_never_serve_less_or_more_slowly(case, tokens, load, amount):
     traffic = traffic_of(tokens, load, amount)
-    replica = Replica(*sized(case), traffic)
+    replica = ReplicaModel(*sized(case), traffic)
     sweep = [serve(replica, count, traffic) for count in (1, 2, 3, 5, 8, 30, 100)]
     assert never_falls([it.output_tokens_per_second for it in sweep])
     assert never_falls([it.first_token_ms for it in sweep[::-1]])
@@ -92,7 +92,7 @@ def test_capacity_grows_with_the_replicas():
 def test_nothing_beats_the_cards_arithmetic_or_bandwidth(case, tokens, load, amount, requests):
     (config, trial), billions = sized(case), CASES[case][1]
     traffic = traffic_of(tokens, load, amount).model_copy(update={"requests": requests})
-    replica, speeds, layout = Replica(config, trial, traffic), config.gpu.speeds, trial.layout
+    replica, speeds, layout = ReplicaModel(config, trial, traffic), config.gpu.speeds, trial.layout
     served, operations = serve(replica, 1, traffic), 2e9 * billions
     fastest = 1e12 * (max(speeds[:3]) if config.facts.quantization else speeds.tflops_16)
     rate = max(served.output_tokens_per_second / tokens[1], replica.most_per_second)

@@ -182,13 +182,13 @@ def test_a_lock_holds_the_choice_against_a_new_model_of_speed_until_the_traffic_
     locked = planned(file)
     assert not [text for text in locked["warnings"] if text.startswith(("lock", "traffic"))]
 
-    real = sizing.Replica
+    real = sizing.ReplicaModel
     monkeypatch.setattr(
-        sizing, "Replica", lambda *given: real(*given, real(*given).fitted._replace(block_us=300))
+        sizing, "ReplicaModel", lambda *given: real(*given, real(*given).fitted._replace(block_us=300))
     )
     later = planned(file)
     assert later["topology"] == locked["topology"] and "lock --update" in " ".join(later["warnings"])
-    monkeypatch.setattr(sizing, "Replica", real)
+    monkeypatch.setattr(sizing, "ReplicaModel", real)
 
     scaled = planned(stack_file(traffic=GOALS, replicas=50))
     assert scaled["topology"]["tensorParallelSize"] == locked["topology"]["tensorParallelSize"]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Calibration(NamedTuple):
+class Efficiencies(NamedTuple):
     arithmetic: float = 0.9
     """The share of a card's sustained arithmetic that a dense layer reaches."""
     blackwell_arithmetic: float = 0.627
@@ -43,4 +43,4 @@ class Calibration(NamedTuple):
     """The steps that are under way, or already scheduled, when a request arrives."""
 
 
-FITTED = Calibration()
+FITTED = Efficiencies()

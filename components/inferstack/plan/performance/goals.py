@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from inferstack.plan.performance.queueing import serve
-from inferstack.plan.performance.replica import Replica
+from inferstack.plan.performance.replica import ReplicaModel
 from inferstack.plan.values import Served
 from inferstack.spec.traffic import Traffic
 from inferstack.wording import counted
@@ -18,12 +18,12 @@ _HALVINGS = 20
 _SLACK = 1.05
 """The least latency takes endless replicas, so a goal that is suggested is this much above it."""
 
-Counts = Callable[[Replica], range]
+Counts = Callable[[ReplicaModel], range]
 """How many of a replica there may be."""
 
 
 class Option(NamedTuple):
-    replica: Replica
+    replica: ReplicaModel
     copies: int
     served: Served
 
@@ -35,7 +35,7 @@ class Option(NamedTuple):
         return f"{counted(self.gpus, 'GPU')}, as {counted(self.copies, 'replica')} of {self.replica}"
 
 
-def load_in_replicas(replica: Replica, traffic: Traffic) -> float:
+def load_in_replicas(replica: ReplicaModel, traffic: Traffic) -> float:
     """With fewer than this, requests queue for a place in a batch."""
     if traffic.concurrency:
         return traffic.concurrency / replica.most_running
@@ -51,12 +51,12 @@ def missed(served: Served, traffic: Traffic) -> dict[str, tuple[float, float]]:
     return {key: (goal, figure) for key, (goal, figure) in pairs.items() if goal and figure > goal}
 
 
-def meets(replica: Replica, count: int, traffic: Traffic, scale: float) -> bool:
+def meets(replica: ReplicaModel, count: int, traffic: Traffic, scale: float) -> bool:
     keeps_up = load_in_replicas(replica, traffic) * scale <= count
     return keeps_up and not missed(serve(replica, count, traffic, scale), traffic)
 
 
-def fewest(replica: Replica, counts: range, traffic: Traffic, scale: float = HEADROOM) -> int | None:
+def fewest(replica: ReplicaModel, counts: range, traffic: Traffic, scale: float = HEADROOM) -> int | None:
     if not counts or not meets(replica, counts[-1], traffic, scale):
         return None
     low = high = max(counts[0], math.ceil(load_in_replicas(replica, traffic) * scale))
@@ -65,10 +65,10 @@ def fewest(replica: Replica, counts: range, traffic: Traffic, scale: float = HEA
     return low + bisect.bisect_left(range(low, high), True, key=lambda it: meets(replica, it, traffic, scale))
 
 
-def ranked(replicas: Sequence[Replica], counts: Counts, traffic: Traffic) -> list[Option]:
+def ranked(replicas: Sequence[ReplicaModel], counts: Counts, traffic: Traffic) -> list[Option]:
     """The cheapest first. Failing any with headroom, those without; failing those, any that is overloaded."""
 
-    def option(replica: Replica, count: int) -> Option:
+    def option(replica: ReplicaModel, count: int) -> Option:
         return Option(replica, count, serve(replica, count, traffic))
 
     for scale in (HEADROOM, 1):
@@ -86,14 +86,14 @@ def _order(option: Option) -> tuple[float, ...]:
     return option.gpus, layout.nodes, layout.pp, seconds
 
 
-def nearest(replicas: Sequence[Replica], counts: Counts, traffic: Traffic) -> dict[str, int]:
+def nearest(replicas: Sequence[ReplicaModel], counts: Counts, traffic: Traffic) -> dict[str, int]:
     """The goals to raise, and to what, for the layout that misses them by the least."""
     misses = (missed(serve(it, counts(it)[-1], traffic), traffic) for it in replicas if counts(it))
     least = min(misses, key=lambda it: max(figure / goal for goal, figure in it.values()))
     return {key: math.ceil(figure * _SLACK) for key, (_, figure) in least.items()}
 
 
-def scaling_threshold(replica: Replica, count: int, traffic: Traffic) -> float:
+def scaling_threshold(replica: ReplicaModel, count: int, traffic: Traffic) -> float:
     """The requests in flight on a replica at which it has just its headroom left."""
     steady = traffic.model_copy(update={"requests": None})
     low, high = 0.0, count / load_in_replicas(replica, steady)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from inferstack.plan.performance.replica import Replica
+from inferstack.plan.performance.replica import ReplicaModel
 
 CARDS = {
     "A100-80GB", "B200", "B300", "H100-80GB", "H200", "L40S", "MI300X", "RTX-4090", "RTX-5090",
@@ -14,7 +14,7 @@ FAMILIES = {
 LONGEST_PROMPT, MOST_RANKS = 10_000, 2
 
 
-def unmeasured(replica: Replica) -> Iterator[str]:
+def unmeasured(replica: ReplicaModel) -> Iterator[str]:
     config, layout = replica.config, replica.trial.layout
     facts, options, gpu = config.facts, config.options, config.gpu
     assert gpu

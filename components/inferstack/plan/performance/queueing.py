@@ -2,7 +2,7 @@
 
 import math
 
-from inferstack.plan.performance.replica import Pace, Replica
+from inferstack.plan.performance.replica import Pace, ReplicaModel
 from inferstack.plan.values import Served
 from inferstack.spec.traffic import ROUNDS, RUN_SECONDS, Traffic
 
@@ -11,7 +11,7 @@ _BUSIEST = 0.95
 _HALVINGS = 16
 
 
-def serve(replica: Replica, replicas: int, traffic: Traffic, scale: float = 1) -> Served:
+def serve(replica: ReplicaModel, replicas: int, traffic: Traffic, scale: float = 1) -> Served:
     """With `scale` times the traffic, shared evenly."""
     run = traffic.requests and max(traffic.requests * scale, 1)
     if traffic.concurrency:
@@ -28,7 +28,7 @@ def serve(replica: Replica, replicas: int, traffic: Traffic, scale: float = 1) -
     return Served(1000 * first, 1000 * each, rate * busy * replica.reply, in_flight / replicas)
 
 
-def _closed(replica: Replica, clients: float, run: float | None) -> tuple[float, float, float]:
+def _closed(replica: ReplicaModel, clients: float, run: float | None) -> tuple[float, float, float]:
     """Of one replica: the time to the first token and for each later one, and requests a second."""
     requests, running = run or ROUNDS * clients, min(clients, replica.most_running)
     pace, admitted = replica.pace(running), min(clients, replica.most_admitted)
@@ -44,7 +44,7 @@ def _closed(replica: Replica, clients: float, run: float | None) -> tuple[float,
     return first, each, run / _run_seconds(replica, running, run) if run else running / pace.request
 
 
-def _open(replica: Replica, arrivals: float, run: float | None) -> tuple[float, float, float]:
+def _open(replica: ReplicaModel, arrivals: float, run: float | None) -> tuple[float, float, float]:
     """The same for Poisson arrivals."""
     most, capacity = replica.most_running, replica.most_per_second
     requests = run or max(arrivals * RUN_SECONDS, 1)
@@ -66,7 +66,7 @@ def _open(replica: Replica, arrivals: float, run: float | None) -> tuple[float, 
     return first, each, run / max(last_ends, _run_seconds(replica, first_turn, run))
 
 
-def _running_at(replica: Replica, arrivals: float, most: float) -> float:
+def _running_at(replica: ReplicaModel, arrivals: float, most: float) -> float:
     """By Little's law, a request runs beside those that arrive while one is served."""
     low, high = 1.0, most
     for _ in range(_HALVINGS):
@@ -80,7 +80,7 @@ def _per_token(pace: Pace, last_turn: float) -> float:
     return pace.decode + pace.stall * (1 - last_turn / 2)
 
 
-def _burst_wait(replica: Replica, requests: float) -> float:
+def _burst_wait(replica: ReplicaModel, requests: float) -> float:
     """Of requests that arrive at once, for the prompts before theirs."""
     return replica.burst(requests) * max(1 - replica.lanes / requests, 0) / 2
 
@@ -91,7 +91,7 @@ def _turns_waited(requests: float, running: float) -> float:
     return running * turns * (turns - 1) / 2 + (requests - turns * running) * turns
 
 
-def _run_seconds(replica: Replica, running: float, requests: float) -> float:
+def _run_seconds(replica: ReplicaModel, running: float, requests: float) -> float:
     """The last turn is not full, and so is faster."""
     turns, rest = divmod(requests, running)
     return turns * replica.pace(running).request + min(rest, 1) * replica.pace(max(rest, 1)).request

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from inferstack.plan.performance.calibration import FITTED, Calibration
+from inferstack.plan.performance.calibration import FITTED, Efficiencies
 from inferstack.plan.performance.step import Steps
 from inferstack.plan.performance.work import work_of
 from inferstack.plan.vllm.engine_config import EngineConfig
@@ -25,11 +25,11 @@ class Pace(NamedTuple):
     """How long a request holds its place in the batch."""
 
 
-class Replica:
+class ReplicaModel:
     """A replica is lanes that each run a batch: one for each data-parallel rank and each pipeline stage."""
 
     def __init__(
-        self, config: EngineConfig, trial: Trial, traffic: Traffic, fitted: Calibration = FITTED
+        self, config: EngineConfig, trial: Trial, traffic: Traffic, fitted: Efficiencies = FITTED
     ) -> None:
         assert config.gpu
         layout, speeds = trial.layout, config.gpu.speeds

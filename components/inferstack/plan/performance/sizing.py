@@ -11,7 +11,7 @@ from inferstack.plan.performance.goals import HEADROOM, MOST_REPLICAS, Option
 from inferstack.plan.performance.layouts import Settle, fitting_layouts
 from inferstack.plan.performance.measured import unmeasured
 from inferstack.plan.performance.queueing import serve
-from inferstack.plan.performance.replica import Replica
+from inferstack.plan.performance.replica import ReplicaModel
 from inferstack.plan.remedies import alternatives, changed, largest_that
 from inferstack.plan.request import Request
 from inferstack.plan.values import Curve, Performance, Served
@@ -114,12 +114,12 @@ class TrafficSizer:
         else:
             yield f"traffic: it meets its goals, but would not with {_MORE}.{fix}"
 
-    def _replicas(self, config: EngineConfig, smallest: Trial) -> list[Replica]:
+    def _replicas(self, config: EngineConfig, smallest: Trial) -> list[ReplicaModel]:
         free = bool(config.facts.experts) and "expert_parallel" not in self._request.spec.model_fields_set
         layouts = fitting_layouts(config, self._request.pool, smallest, free)
-        return [Replica(*self._settle(*pair), self._traffic) for pair in layouts]
+        return [ReplicaModel(*self._settle(*pair), self._traffic) for pair in layouts]
 
-    def _counts(self, replica: Replica) -> range:
+    def _counts(self, replica: ReplicaModel) -> range:
         """With autoscaling, a given `replicas` is only the least. With 0, the layout is chosen for later."""
         scaling, pool, layout = self._request.spec.autoscaling, self._request.pool, replica.trial.layout
         most = scaling.max_replicas if scaling else self._given or MOST_REPLICAS
@@ -132,7 +132,7 @@ class TrafficSizer:
         return range(self._given or 1, (0 if scaling and room < most else room) + 1)
 
     def _as_it_is(self) -> Option:
-        replica = Replica(*self._settle(self._config, self._trial), self._traffic)
+        replica = ReplicaModel(*self._settle(self._config, self._trial), self._traffic)
         least, scaling = self._given or self._locked_replicas, self._request.spec.autoscaling
         if least and not scaling:
             count = least
@@ -141,7 +141,7 @@ class TrafficSizer:
             count = goals.fewest(replica, counts, self._traffic) or (scaling and scaling.max_replicas) or 1
         return Option(replica, count, serve(replica, count, self._traffic))
 
-    def _unmet(self, replicas: list[Replica]) -> Problem:
+    def _unmet(self, replicas: list[ReplicaModel]) -> Problem:
         request, traffic = self._request, self._traffic
         raised = goals.nearest(replicas, self._counts, traffic)
         asked = traffic.model_dump(by_alias=True)
@@ -182,7 +182,7 @@ class TrafficSizer:
             for it in (planned, *(it for it in others if str(it) != str(planned)))
         ]
 
-    def _sweep(self, replica: Replica) -> Iterator[Served]:
+    def _sweep(self, replica: ReplicaModel) -> Iterator[Served]:
         steady = self._traffic.model_copy(update={"requests": None})
         most = _BUSIEST / goals.load_in_replicas(replica, steady)
         least = 1 / steady.concurrency if steady.concurrency else most * _LIGHTEST

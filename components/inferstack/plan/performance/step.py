@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from inferstack.plan.performance.calibration import Calibration
+from inferstack.plan.performance.calibration import Efficiencies
 from inferstack.plan.performance.work import Matrices, Work
 from inferstack.plan.vllm.engine_config import EngineConfig
 from inferstack.plan.vllm.layout import Layout
@@ -34,7 +34,7 @@ class Steps:
         speeds: Speeds,
         work: Work,
         lengths: tuple[int, int],
-        fitted: Calibration,
+        fitted: Efficiencies,
     ) -> None:
         prompt, reply = lengths
         self._fitted, self._experts, self._layout = fitted, config.facts.experts, layout
@@ -119,7 +119,7 @@ class Steps:
 
 
 def _all_reduce(
-    gpus: int, layout: Layout, config: EngineConfig, speeds: Speeds, fitted: Calibration
+    gpus: int, layout: Layout, config: EngineConfig, speeds: Speeds, fitted: Efficiencies
 ) -> _Cost:
     """Its `per_token` is for one byte."""
     local = min(gpus, layout.gpus_per_node)
