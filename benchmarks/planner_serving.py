@@ -39,6 +39,8 @@ _SHARES = ("arithmetic", "narrow_gain", "bandwidth")
 _PULL_TO_PRIOR = 0.002
 _OUTLIER = 0.15
 """A run that is off by more than this counts for less and less. Some were not run as they are described."""
+_SCATTER = {"output_tokens_per_s": 1, "tpot_ms": 1, "ttft_ms": 2}
+"""Queues and warm-up scatter the first token about twice as widely, so it counts for less."""
 _RUNS_OF_A_SOURCE, _ITERATIONS, _NUDGE = 80, 8, 0.01
 
 Errors = Mapping[Run, Mapping[str, float]]
@@ -70,7 +72,9 @@ def fit(runs: Sequence[Run]) -> Efficiencies:
     def residuals(logs: numpy.ndarray) -> numpy.ndarray:
         fitted = Efficiencies(*numpy.exp(logs).tolist())
         pairs = ((predict(run, fitted), run.figures()) for run in chosen)
-        return numpy.array([math.log(ours[name] / it) for ours, real in pairs for name, it in real.items()])
+        return numpy.array(
+            [math.log(ours[name] / it) / _SCATTER[name] for ours, real in pairs for name, it in real.items()]
+        )
 
     prior = logs = numpy.log(PRIOR)
     most = numpy.array([0 if name.endswith(_SHARES) else math.inf for name in Efficiencies._fields])

@@ -11,5 +11,5 @@ def _by_figure(throughput: float, first_token: float, per_token: float, capacity
     }
 
 
-MEDIAN = _by_figure(0.11, 0.23, 0.12, 0.12)
-FOUR_IN_FIVE = _by_figure(0.38, 0.58, 0.26, 0.27)
+MEDIAN = _by_figure(0.12, 0.23, 0.12, 0.10)
+FOUR_IN_FIVE = _by_figure(0.38, 0.57, 0.27, 0.28)
