@@ -97,8 +97,8 @@ def size(request: Request) -> Sizing:
     config, trial = _settled(request, config, trial)
     chosen = {**_values(request, choices), **(sizer.chosen if sizer else {})}
     facts, held = config.facts, [it for it in choices if _is_held(request, it)]
-    # An encoder's limit may be in files that are not read, and a lower one than its config's.
-    leaves_length = facts.unknown_cache or not facts.caches
+    # An embedder's limit may be in files that were not read, and a lower one than its config's.
+    leaves_length = facts.unknown_cache or not facts.caches or request.task != "generate"
     return Sizing(
         _topology(replace(request, spec=changed(spec, chosen)), trial.layout),
         None if facts.unknown_cache else trial.estimate.memory,
