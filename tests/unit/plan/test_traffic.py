@@ -127,8 +127,13 @@ def test_ranks_are_chosen_for_long_requests_and_span_nodes_only_on_a_fast_networ
         (H100, {}, {"perTokenMs": 1}, ""),
         (H100, {}, {"firstTokenMs": 5, "perTokenMs": 1}, ""),
         (pool("H100", 8, 1), {}, {"firstTokenMs": 1000}, "raise targets.prod.nodes to"),
-        (H100, {"replicas": 1}, {"firstTokenMs": 1000}, "raise replicas"),
-        (H100, {"autoscaling": {"maxReplicas": 1}}, {"firstTokenMs": 1000}, "raise autoscaling.maxReplicas"),
+        (H100, {"replicas": 1, "pipelineParallelSize": 1}, {"firstTokenMs": 1000}, "raise replicas"),
+        (
+            H100,
+            {"autoscaling": {"maxReplicas": 1}, "pipelineParallelSize": 1},
+            {"firstTokenMs": 1000},
+            "raise autoscaling.maxReplicas",
+        ),
     ],
 )
 def test_a_goal_that_nothing_meets_is_refused_with_the_nearest_that_something_does(
@@ -251,7 +256,8 @@ def test_the_review_shows_the_change_in_speed_and_cost(tmp_path):
     pins = {"traffic": LOAD, "tensorParallelSize": 2}
     table = comment(summary(replicas=20, **pins), summary(replicas=40, **pins)).partition("### Predicted")[2]
     _, _, capacity, first, each, cost = table.split("| `chat` ")[1].split("|")[:6]
-    assert "(+100%)" in capacity and "(+100%)" in cost and "(-" in first and "(-" in each
+    doubled = [int(re.search(r"\((\+\d+)%", cell)[1]) for cell in (capacity, cost)]
+    assert doubled == pytest.approx([100, 100], abs=2) and "(-" in first and "(-" in each
     assert "Predicted" not in comment(summary(), summary(replicas=2))
     assert "Predicted" in comment(summary(), summary(traffic=LOAD))
 

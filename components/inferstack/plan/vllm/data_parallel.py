@@ -58,10 +58,11 @@ def _more_cache(config: EngineConfig, pool: NodePool, trial: Trial) -> Iterator[
     """Tensor parallelism copies a latent cache, or one with few heads, to every GPU."""
     gpus, held = trial.layout.gpus, trial.estimate.memory.kv_cache_tokens
     can_launch = config.version >= releases.NATIVE_MULTI_NODE and config.spec.launcher != "ray"
-    if gpus == 1 or not held or config.facts.unknown_cache or not can_launch:
+    heads = min((it.values.pieces or 1 for it in config.facts.token_caches), default=gpus)
+    if heads >= trial.layout.tp or not held or config.facts.unknown_cache or not can_launch:
         return
     shared = replace(config, spec=changed(config.spec, {"expert_parallel": True}))
-    sizes = (tp for tp in range(1, min(trial.layout.tp, gpus - 1) + 1) if gpus % tp == 0)
+    sizes = (tp for tp in range(heads, trial.layout.tp) if gpus % tp == 0)
     layouts = (layout_on_nodes(tp, 1, pool.gpus_per_node, gpus // tp) for tp in sizes)
     trials = (Trial(it, estimate(shared, it)) for it in layouts if not split_fault(shared, it))
     best = max(
