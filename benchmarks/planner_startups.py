@@ -22,6 +22,7 @@ _CAPABILITY_BY_GIB = {14.56: 7.5, 139.72: 9.0}
 # The 48 GB rows ran with ECC off, which leaves more than the catalogue's figure.
 _A6000_WITHOUT_ECC_GIB = 47.4
 _VERSION_BY_ENGINE = {"V0": "0.6.4", "V1": "0.9.2"}
+_FINDER = ModelFinder(Path("."), {})
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,14 @@ class Startup:
 
     @cached_property
     def engine_config(self) -> EngineConfig:
-        spec, resolved = self.deployment, resolve_target("", self.target)
-        model = ModelFinder(Path("."), {}).find(spec, "")
-        assert model.facts
-        engine = engine_build("", spec, resolved, None)
-        return config_for(
-            Request("", spec, model, resolved.gpu, resolved.pool, engine, None), model.facts, spec
-        )
+        return engine_config_of(self.deployment, self.target)
+
+
+def engine_config_of(spec: Deployment, target: LwsTarget) -> EngineConfig:
+    resolved, model = resolve_target("", target), _FINDER.find(spec, "")
+    assert model.facts
+    engine = engine_build("", spec, resolved, None)
+    return config_for(Request("", spec, model, resolved.gpu, resolved.pool, engine, None), model.facts, spec)
 
 
 def read_startups(data: Path) -> list[Startup]:
@@ -59,9 +61,8 @@ def read_startups(data: Path) -> list[Startup]:
 
 
 def read_recent(data: Path) -> list[Startup]:
-    """Every row of startups-recent.json but the data-parallel ones."""
     rows = json.loads((data / "startups-recent.json").read_text())
-    return [_recent(row, data) for row in rows if row["dp"] == 1]
+    return [_recent(row, data) for row in rows]
 
 
 def _older(row: dict[str, Any], data: Path) -> Startup:
@@ -105,11 +106,12 @@ def _recent(row: dict[str, Any], data: Path) -> Startup:
 
 
 def _startup(row: dict[str, Any], settings: dict[str, Any], gpu: dict[str, Any]) -> Startup:
-    tp, pp = row["tp"] or 1, row["pp"] or 1
+    tp, pp, dp = row["tp"] or 1, row["pp"] or 1, row.get("dp") or 1
     settings = {
         "model": row["model"],
         "tensorParallelSize": tp,
         "pipelineParallelSize": pp,
+        "dataParallelSize": dp,
         "dtype": row["dtype"],
         "quantization": None if row["quantization"] == "none" else row["quantization"],
         "kvCacheDtype": row["kv_cache_dtype"],
@@ -121,5 +123,5 @@ def _startup(row: dict[str, Any], settings: dict[str, Any], gpu: dict[str, Any])
     return Startup(
         row,
         parse(Deployment, {key: value for key, value in settings.items() if value is not None}),
-        parse(LwsTarget, {"kind": "lws", "gpu": gpu, "gpusPerNode": tp * pp // (row["nodes"] or 1)}),
+        parse(LwsTarget, {"kind": "lws", "gpu": gpu, "gpusPerNode": tp * pp * dp // (row["nodes"] or 1)}),
     )

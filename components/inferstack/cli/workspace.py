@@ -3,6 +3,7 @@
 import functools
 import json
 from pathlib import Path
+from typing import Any
 
 from inferstack.checks.planning import plan_stack
 from inferstack.cli.arguments import qualified_name
@@ -37,6 +38,10 @@ class StoredSecrets:
         return run(
             ["pulumi", *arguments], env=self._state.environment(pulumi_environment()), cwd=self._file.parent
         )
+
+    def outputs(self) -> dict[str, Any]:
+        asked = ("stack", "output", "--json", "--show-secrets", "--stack", self._state.stack)
+        return dict(json.loads(self.pulumi(*asked)))
 
     def _read(self, key: str) -> str | None:
         files = (self._state.stack_file, copy_of(self._state.stack_file))

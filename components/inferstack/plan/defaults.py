@@ -49,11 +49,12 @@ def choose_defaults(
     if in_pods and engine.release.has("choices", "--safetensors-load-strategy", "prefetch"):
         env["INFERSTACK_NETWORK_LOAD"] = "prefetch"
     if gpus:
-        # The API server, the engine core, and one busy process for each GPU.
-        cpus, memory_gib = 2 + gpus, 4 + 6 * gpus
+        # An API server and an engine core for each rank, and one busy process for each GPU.
+        ranks = sizing.topology.ranks_per_node
+        cpus, memory_gib = 2 * ranks + gpus, 4 * ranks + 6 * gpus
     else:
         cpus = sizing.topology.tensor_parallel_size
-        weights_gib = weights_bytes / GIB / sizing.topology.nodes
+        weights_gib = weights_bytes / GIB / sizing.topology.pipeline_parallel_size
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
     quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
     # To OpenShift's autoscaler, a machine set with no nodes has no disk.

@@ -1,13 +1,15 @@
 """A plan for people, and for programs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from textwrap import indent
 from typing import Any
 
 from inferstack.plan.downloads import wake_seconds
+from inferstack.plan.performance.report import performance_json, performance_rows
 from inferstack.plan.values import DeploymentPlan, Memory, StackPlan
 from inferstack.spec.kubernetes import KubernetesTarget
-from inferstack.wording import HOURS_PER_MONTH, counted
+from inferstack.wording import HOURS_PER_MONTH, counted, figure, split, table
 
 _BAR_WIDTH = 48
 _ENGINE_NAMES = {"vllm": "vLLM", "ollama": "Ollama"}
@@ -31,6 +33,36 @@ def plan_text(plan: StackPlan) -> str:
     return "\n\n".join([*blocks, *filter(None, ["\n".join(plan.notes)])])
 
 
+def comparison_text(plan: StackPlan, refused: Mapping[str, str]) -> str:
+    """For deployments that are one model on several cards, each under its card's name."""
+    blocks = ["\n".join(_deployment_lines(each)) for each in plan.deployments.values()]
+    blocks += [f"{card}: refused\n{indent(reason, '  ')}" for card, reason in refused.items()]
+    ordered = sorted(plan.deployments.values(), key=lambda it: _hourly_cost(it) or it.topology.total_gpus)
+    rows = [_compared(each) for each in ordered]
+    columns = [title for title in rows[0] if any(row[title] for row in rows)]
+    lines = [columns, *([row[title] or "-" for title in columns] for row in rows)]
+    lines += [[card, "refused", *[""] * (len(columns) - 2)] for card in refused]
+    return "\n\n".join([*blocks, table(lines)])
+
+
+def _compared(plan: DeploymentPlan) -> dict[str, str]:
+    shape, found = plan.topology, plan.performance
+    figures = {
+        "AN HOUR": _hourly_cost(plan),
+        "A MILLION TOKENS": plan.cost_per_million_tokens,
+        "FIRST TOKEN MS": found and found.served.first_token_ms,
+        "PER TOKEN MS": found and found.served.per_token_ms,
+        "MOST REQUESTS/S": found and found.max_requests_per_second,
+    }
+    return {
+        "CARD": plan.name,
+        "LAYOUT": split(shape.tensor_parallel_size, shape.pipeline_parallel_size, shape.data_parallel_size),
+        "REPLICAS": str(shape.replicas),
+        "GPUS": str(shape.total_gpus),
+        **{title: figure(value) if value else "" for title, value in figures.items()},
+    }
+
+
 def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
     return {
         "topology": plan.topology.to_json(),
@@ -46,6 +78,7 @@ def _deployment_json(plan: DeploymentPlan) -> dict[str, Any]:
         "toolParser": plan.parsers.tools,
         "reasoningParser": plan.parsers.reasoning,
         "hourlyCost": _hourly_cost(plan),
+        **(performance_json(plan) if plan.spec.traffic else {}),
     }
 
 
@@ -67,6 +100,7 @@ def _deployment_lines(plan: DeploymentPlan) -> Iterator[str]:
         "Capacity": [_capacity(plan, plan.memory)] if plan.memory and plan.memory.kv_cache_tokens else [],
         "Wake": [_wake(plan)] if plan.sleeps else [],
         "Cost": [_cost(cost), *_cost_at_the_ends(plan, cost)] if cost is not None else [],
+        **performance_rows(plan),
         "Smaller": list(plan.rejected),
         "Note": list(plan.notes),
         "Warning": list(plan.warnings),
@@ -89,8 +123,9 @@ def _layout(plan: DeploymentPlan) -> str:
     shape = plan.topology
     hardware = f"{shape.gpus_per_node} x {plan.gpu.name}" if plan.gpu else "CPUs"
     launcher = f", {shape.launcher} launcher" if shape.nodes > 1 else ""
-    split = f"TP {shape.tensor_parallel_size} x PP {shape.pipeline_parallel_size}"
-    return f"{split} on {counted(shape.nodes, 'node')} with {hardware}{launcher}"
+    cut = split(shape.tensor_parallel_size, shape.pipeline_parallel_size, shape.data_parallel_size)
+    cut += ", expert parallel," * plan.spec.expert_parallel
+    return f"{cut} on {counted(shape.nodes, 'node')} with {hardware}{launcher}"
 
 
 def _replicas(plan: DeploymentPlan) -> str:
@@ -118,7 +153,9 @@ def _memory(plan: DeploymentPlan, memory: Memory) -> Iterator[str]:
 def _capacity(plan: DeploymentPlan, memory: Memory) -> str:
     length = f"{plan.max_model_len:,} tokens" if plan.max_model_len else "the model's limit"
     requests = f"{memory.max_concurrency:.1f} requests of {length} at once"
-    return f"{memory.kv_cache_tokens:,} KV tokens a replica: {requests}"
+    ranks = plan.topology.data_parallel_size
+    each = f" ({memory.kv_cache_tokens // ranks:,} a rank)" * (ranks > 1)
+    return f"{memory.kv_cache_tokens:,} KV tokens a replica{each}: {requests}"
 
 
 def _hourly_cost(plan: DeploymentPlan) -> float | None:

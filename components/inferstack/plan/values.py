@@ -1,8 +1,8 @@
 """What the planner decides."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
@@ -69,7 +69,7 @@ class Artifact:
 
 @dataclass(frozen=True)
 class Topology:
-    """`nodes` and `gpus_per_node` describe one replica. On CPUs `gpus_per_node` is 0 and `nodes` is PP."""
+    """`nodes` and `gpus_per_node` describe one replica. On CPUs they are PP x DP, and 0."""
 
     tensor_parallel_size: int
     pipeline_parallel_size: int
@@ -77,6 +77,12 @@ class Topology:
     gpus_per_node: int
     replicas: int
     launcher: Launcher
+    data_parallel_size: int = 1
+
+    @property
+    def ranks_per_node(self) -> int:
+        """The data-parallel ranks that a node has a part in."""
+        return max(self.data_parallel_size // self.nodes, 1)
 
     @property
     def gpus_per_replica(self) -> int:
@@ -90,6 +96,7 @@ class Topology:
         return {
             "tensorParallelSize": self.tensor_parallel_size,
             "pipelineParallelSize": self.pipeline_parallel_size,
+            "dataParallelSize": self.data_parallel_size,
             "nodes": self.nodes,
             "gpusPerNode": self.gpus_per_node,
             "replicas": self.replicas,
@@ -100,7 +107,7 @@ class Topology:
 
 @dataclass(frozen=True)
 class Memory:
-    """GiB figures are for the tightest GPU; tokens and concurrency for one replica."""
+    """GiB figures are for the tightest GPU; tokens and concurrency for one replica, over all its ranks."""
 
     weights_gib: float
     overhead_gib: float
@@ -115,6 +122,46 @@ class Memory:
             "kvCacheTokens": self.kv_cache_tokens,
             "maxConcurrency": round(self.max_concurrency, 2),
         }
+
+
+class Served(NamedTuple):
+    """Means over a run, for all replicas together."""
+
+    first_token_ms: float
+    per_token_ms: float
+    output_tokens_per_second: float
+    in_flight: float
+    """The requests that one replica has, running or waiting."""
+
+    def cost_per_million(self, hourly_cost: float) -> float:
+        """Of output tokens."""
+        return hourly_cost * 1e6 / (3600 * self.output_tokens_per_second)
+
+
+class Curve(NamedTuple):
+    """One replica of a layout, from a light load to a full one."""
+
+    layout: str
+    gpus: int
+    points: tuple[Served, ...]
+    is_planned: bool
+
+
+@dataclass(frozen=True)
+class Performance:
+    served: Served
+    max_requests_per_second: float
+    replicas: int
+    """Those that the figures are for. With autoscaling, as many as the traffic brings up."""
+    scale_at: float | None
+    """The requests in flight on a replica at which autoscaling adds one, unless the user says when."""
+    unmeasured: tuple[str, ...]
+    """What it has that no measured run had."""
+    runners_up: tuple[str, ...]
+    over_run: Callable[[int], Served] = field(compare=False, repr=False)
+    """The same load for this many requests."""
+    curves: Callable[[], list[Curve]] = field(compare=False, repr=False)
+    """Of every layout that fits."""
 
 
 class Defaults(Spec):
@@ -199,6 +246,8 @@ class DeploymentPlan:
     """Things to know that need no action."""
     rejected: tuple[str, ...] = ()
     """Each smaller layout, and why it lost."""
+    performance: Performance | None = None
+    """None without `traffic` or replicas, and where speed cannot be predicted."""
 
     def target_as(self, kind: type[TargetT]) -> TargetT:
         """A program of the user's may hand a component a plan for another kind."""
@@ -234,6 +283,13 @@ class DeploymentPlan:
     def adapter_names(self) -> tuple[str, ...]:
         """With those that `extraArgs` loads."""
         return (*(adapter.name for adapter in self.adapters), *lora_modules(self.spec.extra_args))
+
+    @property
+    def cost_per_million_tokens(self) -> float | None:
+        found, price = self.performance, self.target.gpu_hourly_cost
+        if not found or price is None:
+            return None
+        return found.served.cost_per_million(price * found.replicas * self.topology.gpus_per_replica)
 
     @property
     def sleeps(self) -> bool:

@@ -10,7 +10,20 @@ from inferstack.policy.gpu_types import gpu_type
 from inferstack.policy.usage import GpuClaim
 from inferstack.policy.workload import PoolKind
 from inferstack.tasks import Task
-from inferstack.wording import HOURS_PER_MONTH
+from inferstack.wording import HOURS_PER_MONTH, counted, split
+
+
+class Speed(BaseModel):
+    """What the planner predicted for a deployment's `traffic`."""
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
+
+    traffic: str = ""
+    max_requests_per_second: float | None = None
+    first_token_ms: float | None = None
+    per_token_ms: float | None = None
+    cost_per_million_tokens: float | None = None
+    unmeasured: tuple[str, ...] = ()
 
 
 class Capacity(BaseModel):
@@ -36,6 +49,7 @@ class Capacity(BaseModel):
     gpu_hourly_cost: float | None = None
     tensor_parallel_size: int = 1
     pipeline_parallel_size: int = 1
+    data_parallel_size: int = 1
     launcher: str = ""
     nodes: int = 1
     gpus_per_node: int = 0
@@ -47,6 +61,7 @@ class Capacity(BaseModel):
     sleeps: bool = False
     max_model_len: int | None = None
     kv_cache_tokens: int | None = None
+    speed: Speed | None = None
     way_in: tuple[str, ...] = ()
     """What its clients rely on. When one of these goes, they are cut off though the model serves."""
     access: dict[str, str] | None = None
@@ -60,6 +75,11 @@ class Capacity(BaseModel):
     protect: bool = False
     claim: str = ""
     storage_class: str = ""
+
+    @property
+    def layout(self) -> str:
+        cut = split(self.tensor_parallel_size, self.pipeline_parallel_size, self.data_parallel_size)
+        return f"{cut} on {counted(self.nodes, 'node')}"
 
     @property
     def weights(self) -> tuple[str, str | None]:

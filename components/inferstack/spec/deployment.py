@@ -19,6 +19,7 @@ from inferstack.spec.scalars import (
     Tokens,
     Version,
 )
+from inferstack.spec.traffic import Traffic
 from inferstack.tasks import Task
 
 
@@ -93,7 +94,9 @@ class Deployment(Spec):
     adapters: Annotated[dict[Text, Text], Field(max_length=200)] = Field(default_factory=dict)
     """LoRA adapters, by the name that clients ask for: each written as `model` is."""
     replicas: Count = 1
-    """Whole copies of the model. 0 frees the GPUs."""
+    """Whole copies of the model. 0 frees the GPUs. Left out, a goal in `traffic` chooses it."""
+    traffic: Traffic | None = None
+    """The load to predict its speed and cost for, and goals to size it by."""
     weight: Annotated[Count, Field(le=256)] = 100
     """Each replica's share of its pool's traffic, 0 to 256."""
     backup: bool = False
@@ -108,6 +111,8 @@ class Deployment(Spec):
     """A pin. Without pins: the fewest nodes, then the fewest GPUs."""
     pipeline_parallel_size: Positive | None = None
     """A pin."""
+    data_parallel_size: Annotated[Positive, Field(le=1024)] | None = None
+    """A pin: ranks within one replica, each with its own attention and cache, that share the experts."""
     expert_parallel: bool = False
     """Give each GPU whole experts instead of a slice of each."""
     dtype: Text = "auto"

@@ -89,7 +89,11 @@ class LwsStack(Project):
             address = self.get("service", "pool-edge")["spec"]["clusterIP"]
             self._endpoint = f"http://{address}:{url.port}", outputs["apiKey"]
         url, key = self._endpoint
-        request = {"model": "chat", **({} if "input" in body else {"messages": _HELLO}), **body}
+        request = {
+            "model": "chat",
+            **({} if {"input", "prompt"} & body.keys() else {"messages": _HELLO}),
+            **body,
+        }
         with self.cluster.network():
             return direct_session().post(
                 url + route,

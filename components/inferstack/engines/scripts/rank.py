@@ -496,6 +496,10 @@ class Node:
         if self.ray or self.nodes == 1:
             return []
         place = ["--nnodes", str(self.nodes), "--node-rank", str(rank)]
+        if rank and any(re.match(r"--api.server.count|-asc", word) for word in self.command):
+            place += ["--api-server-count", "0"]  # vLLM refuses any other count on a worker
+        if setting("HANDSHAKE_PORT", ""):
+            place += ["--data-parallel-rpc-port", setting("HANDSHAKE_PORT")]
         return [*place, "--master-addr", leader, "--master-port", setting("RENDEZVOUS_PORT")]
 
     def use_private_store(self) -> None:
@@ -503,6 +507,8 @@ class Node:
         script = setting("STORE_SCRIPT", "")
         python = os.path.join(os.path.dirname(self.command[0]), "python")
         if not script or self.ray or self.nodes == 1 or not os.path.exists(python):
+            return
+        if setting("HANDSHAKE_PORT", ""):  # data-parallel ranks open more stores, and none would lead those
             return
         os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", TORCHELASTIC_RESTART_COUNT="0")
         if self.leads:

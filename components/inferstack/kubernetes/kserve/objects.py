@@ -96,7 +96,9 @@ class _Replicas:
             )
             sizes = {
                 "tensorParallelSize": plan.topology.tensor_parallel_size,
-                "pipelineParallelSize": plan.topology.pipeline_parallel_size,
+                # KServe knows no data parallelism, and uses these only to count its pods.
+                "pipelineParallelSize": plan.topology.pipeline_parallel_size
+                * plan.topology.data_parallel_size,
             }
             runtime["workerSpec"] = {**in_runtime, **sizes}
             containers = [{"name": names.WORKER_CONTAINER, "resources": resources}]

@@ -29,7 +29,10 @@ def scaled_objects(inputs: EngineInputs) -> list[Manifest]:
         },
     }
     queries = _Queries(inputs)
-    threshold = scaling.waiting_requests_per_replica
+    # A goal can be missed before any request waits, so a threshold from `traffic` counts the running too.
+    in_flight = plan.performance.scale_at if plan.performance else None
+    threshold = in_flight or scaling.waiting_requests_per_replica
+    query = scaling.query or queries.load(with_running=bool(in_flight))
     spec: Manifest = {
         "scaleTargetRef": {
             "apiVersion": LEADER_WORKER_SET.api_version,
@@ -39,9 +42,7 @@ def scaled_objects(inputs: EngineInputs) -> list[Manifest]:
         "minReplicaCount": max(1, plan.topology.replicas),
         "maxReplicaCount": scaling.max_replicas,
         "advanced": {"horizontalPodAutoscalerConfig": {"behavior": behavior}},
-        "triggers": [
-            _trigger(scaling, scaling.query or queries.waiting(), threshold, may_be_empty=bool(scaling.query))
-        ],
+        "triggers": [_trigger(scaling, query, threshold, may_be_empty=bool(scaling.query))],
     }
     if plan.sleeps:
         spec["minReplicaCount" if plan.topology.replicas == 1 else "idleReplicaCount"] = 0
@@ -79,6 +80,7 @@ class _Queries:
         self._join, self._sleeps, own = inputs.concat, inputs.plan.sleeps, inputs.scope.namespace
         leaders = f'",pod=~"{object_name(inputs.plan.identity)}-[0-9]+"}}'
         self._queue = self._join('vllm:num_requests_waiting{namespace="', own, leaders)
+        self._running = self._join('vllm:num_requests_running{namespace="', own, leaders)
         places = (it.get("namespaceSelector", {}).get("matchLabels", {}) for it in inputs.clients)
         edge = next((it[_NAMESPACE] for it in places if _NAMESPACE in it), own)
         pools = f'",proxy=~"{pool_pattern(inputs.plan)}"'
@@ -86,11 +88,10 @@ class _Queries:
         # A key that may not use the model is refused there too, and must not wake it.
         self._answered = self._join('{namespace="', edge, pools, ',code!="4xx"}')
 
-    def waiting(self) -> Leaf:
-        if not self._sleeps:
-            return self._join("sum(", self._queue, ")")
+    def load(self, with_running: bool) -> Leaf:
+        running = (" + sum(", self._running, ")") if with_running else ()
         # Asleep, it has no leader to report. The second trigger fails where nothing is scraped.
-        return self._join("sum(", self._queue, ") or vector(0)")
+        return self._join("sum(", self._queue, ")", *running, " or vector(0)" * self._sleeps)
 
     def in_use(self, scaling: Autoscaling) -> Leaf:
         """Requests that are held or running, those between two scrapes, and a leader that is new."""

@@ -62,6 +62,8 @@ _OTHER_FIELDS = {
     "image": Bearing.BUILD | Bearing.LAYOUT,
     "tensor_parallel_size": Bearing.LAYOUT,
     "pipeline_parallel_size": Bearing.LAYOUT,
+    "data_parallel_size": Bearing.LAYOUT,
+    "traffic": Bearing.LAYOUT,
     "extra_args": _SIZING,
     "env": _SIZING,
     "speculative": _SIZING,
@@ -79,7 +81,14 @@ _BEARINGS = {
     "gpuVendor": _ALL,
     "gpusPerNode": Bearing.LAYOUT,
 }
-_CHOSEN_FIELDS = {"engine_version", "image", "tensor_parallel_size", "pipeline_parallel_size", "launcher"}
+_CHOSEN_FIELDS = {
+    "engine_version",
+    "image",
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+    "data_parallel_size",
+    "launcher",
+}
 DERIVED_FIELDS = ("max_model_len", "startup_timeout_seconds")
 """Those of the held fields whose default follows from the model."""
 
@@ -95,6 +104,8 @@ def given_settings(
     card = target.gpu
     custom = isinstance(card, CustomGpu) and (card.memory_gib, card.compute_capability, card.resource_name)
     written = spec.model_fields_set.intersection(_HELD_FIELDS | _OTHER_FIELDS)
+    if not _has_goals(spec):  # it then chooses nothing
+        written.discard("traffic")
     settings = {
         **{stack_key(field): _as_setting(getattr(spec, field)) for field in written},
         "modelConfig": config_digest,
@@ -170,8 +181,12 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
         image=plan.image,
         tensor_parallel_size=plan.topology.tensor_parallel_size,
         pipeline_parallel_size=plan.topology.pipeline_parallel_size,
+        data_parallel_size=plan.topology.data_parallel_size,
         nodes=plan.topology.nodes,
         launcher=plan.topology.launcher,
+        replicas=plan.topology.replicas
+        if _has_goals(plan.spec) and "replicas" not in plan.spec.model_fields_set
+        else None,
         given=given,
         omitted=omitted_settings(values, given),
         defaults=plan.defaults,
@@ -192,7 +207,11 @@ def _what_runs(entry: LockedDeployment) -> tuple[object, ...]:
         "cpuKvCacheGiB": settings.get("gpuVendor") != "none",
     }
     used = [settings.get(key) for key in _keys(Bearing.REPLICA) if not unused.get(key)]
-    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes"})
+    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes", "replicas"})
+
+
+def _has_goals(spec: Deployment) -> bool:
+    return bool(spec.traffic and spec.traffic.has_goals)
 
 
 def _keys(bearing: Bearing) -> list[str]:

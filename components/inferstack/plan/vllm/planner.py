@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from inferstack.errors import Problem, Refusal, refuse_if_any
 from inferstack.plan.conflicts import conflicts
@@ -16,24 +18,24 @@ from inferstack.plan.engine import (
 from inferstack.plan.models.facts import ModelFacts
 from inferstack.plan.remedies import alternatives, changed, describe
 from inferstack.plan.request import Request, Sizing
+from inferstack.plan.traffic import traffic_problems
 from inferstack.plan.values import Topology, most_replicas
-from inferstack.plan.vllm import explain, vocabulary
-from inferstack.plan.vllm.divisibility import pipeline_split_fault, tensor_split_fault
+from inferstack.plan.vllm import data_parallel, explain, vocabulary
+from inferstack.plan.vllm.divisibility import split_fault
 from inferstack.plan.vllm.engine_config import EngineConfig
-from inferstack.plan.vllm.failing_defaults import Choice, after_the_search, before_the_search
+from inferstack.plan.vllm.failing_defaults import Choice, after_the_search, before_the_search, for_ranks
 from inferstack.plan.vllm.features import release_warnings
 from inferstack.plan.vllm.fixes import FixFinder
+from inferstack.plan.vllm.layout import Layout, layout_on_nodes
 from inferstack.plan.vllm.memory import estimate
 from inferstack.plan.vllm.objection import Objection
 from inferstack.plan.vllm.options import read_options
 from inferstack.plan.vllm.parsers import missing_parser, parser_conflicts, parser_warnings
 from inferstack.plan.vllm.remote_code import trust_conflicts
 from inferstack.plan.vllm.search import (
-    Layout,
     Outcome,
     Trial,
     is_pinned,
-    layout_on_nodes,
     pinned_layout,
     search,
 )
@@ -42,6 +44,9 @@ from inferstack.plan.vllm.support import as_loaded, objections, spelling_problem
 from inferstack.plan.vllm.unsized import unsized_layout
 from inferstack.spec.deployment import Deployment
 from inferstack.spec.gpus import Gpu
+
+if TYPE_CHECKING:
+    from inferstack.plan.performance.sizing import TrafficSizer
 
 # How far a doubtful estimate of the weights may be over the truth.
 _DOUBTFUL_SHARE = 0.9
@@ -75,27 +80,35 @@ def size(request: Request) -> Sizing:
     refuse_if_any(missing_parser(spec, request.engine.release, model.source, request.path))
     if not model.facts:
         layout, unchecked = unsized_layout(request)
-        return Sizing(_topology(request, layout), None, spec.max_model_len, (*_warnings(request), unchecked))
+        given = read_options(spec, request.path).flags
+        flags = tuple(word for it in for_ranks(layout, given, bool(request.gpu)) for word in it.words)
+        warnings = (*_warnings(request), unchecked)
+        return Sizing(_topology(request, layout), None, spec.max_model_len, warnings, flags=flags)
     config, choices = _with_working_defaults(request, model.facts, spec)
     raised = list(objections(config))
     outcome = Outcome(None, ()) if raised else _choose(request, config)
     if not (trial := outcome.chosen):
         raise Refusal(*_problems(request, model.facts, config, raised))
-    if late := list(after_the_search(config, trial.estimate)):
-        choices += late
-        config = config_for(request, model.facts, changed(spec, _values(request, choices)))
-        trial = Trial(trial.layout, estimate(config, trial.layout.tp, trial.layout.pp))
+    sizer = _traffic_sizer(request, config, trial)
+    if sizer and spec.traffic and spec.traffic.has_goals and not request.locked:
+        config, layout = sizer.layout
+        trial, outcome = Trial(layout, estimate(config, layout)), Outcome(None, ())
+    choices += after_the_search(config, trial.layout, trial.estimate)
+    config, trial = _settled(request, config, trial)
+    chosen = {**_values(request, choices), **(sizer.chosen if sizer else {})}
     facts, held = config.facts, [it for it in choices if _is_held(request, it)]
     # An embedder's limit may be in files that were not read, and a lower one than its config's.
     leaves_length = facts.unknown_cache or not facts.caches or request.task != "generate"
     return Sizing(
-        _topology(request, trial.layout),
+        _topology(replace(request, spec=changed(spec, chosen)), trial.layout),
         None if facts.unknown_cache else trial.estimate.memory,
         spec.max_model_len if leaves_length else config.length,
         (
             *_warnings(request),
             *filter(None, [as_loaded(model.facts, model, spec)[1]]),
             *explain.warnings(config, trial),
+            *data_parallel.warnings(config, request.pool, trial.layout),
+            *(sizer.warnings() if sizer else ()),
             *(
                 f"lock: it keeps vLLM's default, but {it.reason}. Give it {' '.join(it.words)}."
                 for it in held
@@ -103,12 +116,34 @@ def size(request: Request) -> Sizing:
         ),
         (
             *(f"It runs with {' '.join(it.words)}, as {it.reason}." for it in choices if it not in held),
+            *(sizer.notes() if sizer else ()),
             *explain.notes(config, request.pool, trial),
+            *data_parallel.notes(config, request.pool, trial),
         ),
         tuple(explain.rejections(config, request.pool, outcome)),
-        _values(request, choices),
+        chosen,
         tuple(word for it in choices if it.is_flag for word in it.words),
+        sizer.performance() if sizer else None,
     )
+
+
+def _traffic_sizer(request: Request, config: EngineConfig, trial: Trial) -> "TrafficSizer | None":
+    if not (request.spec.traffic and request.gpu):
+        return None
+    from inferstack.plan.performance.sizing import TrafficSizer  # most of a plan's time is imports
+
+    refuse_if_any(traffic_problems(request, config.length))
+    return TrafficSizer(request, request.spec.traffic, config, trial, partial(_settled, request))
+
+
+def _settled(request: Request, config: EngineConfig, trial: Trial) -> tuple[EngineConfig, Trial]:
+    """With the values that its layout calls for."""
+    values = _values(request, list(after_the_search(config, trial.layout, trial.estimate)))
+    if not values:
+        return config, trial
+    spec = changed(config.spec, values)
+    config = replace(config, spec=spec, options=read_options(spec, request.path))
+    return config, Trial(trial.layout, estimate(config, trial.layout))
 
 
 def config_for(request: Request, facts: ModelFacts, spec: Deployment) -> EngineConfig:
@@ -172,19 +207,18 @@ def _engine_for(request: Request, spec: Deployment) -> EngineBuild:
 def _choose(request: Request, config: EngineConfig) -> Outcome:
     outcome, locked, facts = search(config, request.pool), request.locked, config.facts
     if locked:
-        kept = layout_on_nodes(
-            locked.tensor_parallel_size, locked.pipeline_parallel_size, request.pool.gpus_per_node
-        )
+        tp, pp, dp = locked.tensor_parallel_size, locked.pipeline_parallel_size, locked.data_parallel_size
+        kept = layout_on_nodes(tp, pp, request.pool.gpus_per_node, dp)
     elif is_pinned(request.spec) and (facts.unknown_cache or (facts.doubt and not outcome.chosen)):
         # Doubtful figures overrule a pin only where the weights alone are too much.
         kept = pinned_layout(request.spec, request.pool)
     else:
         return outcome
-    if tensor_split_fault(config, kept.tp) or pipeline_split_fault(config, kept.pp):
+    if split_fault(config, kept):
         return outcome
-    trial = Trial(kept, estimate(config, kept.tp, kept.pp))
+    trial = Trial(kept, estimate(config, kept))
     if not _cannot_fit(config, trial):
-        smaller = (it for it in outcome.tried if it.layout.tp * it.layout.pp < kept.tp * kept.pp)
+        smaller = (it for it in outcome.tried if it.layout.gpus < kept.gpus)
         return Outcome(trial, tuple(smaller))
     if locked and outcome.chosen:
         path, message = explain.shortfall(config, request.pool, Outcome(None, (trial,)), request.path)
@@ -235,5 +269,6 @@ def _topology(request: Request, layout: Layout) -> Topology:
         message = f"native needs vLLM 0.11.1 to span {layout.nodes} nodes, and this is {engine.version}."
         fix = "Set launcher ray." if request.gpu else "Remove engineVersion."
         raise Refusal(Problem(f"{request.path}.launcher", message, fix))
-    topology = Topology(*layout, spec.replicas, choose_launcher(spec, engine, layout.nodes))
-    return replace(topology, launcher=request.locked.launcher) if request.locked else topology
+    launcher = request.locked.launcher if request.locked else choose_launcher(spec, engine, layout.nodes)
+    tp, pp, nodes, gpus_per_node, dp = layout
+    return Topology(tp, pp, nodes, gpus_per_node, spec.replicas, launcher, dp)
