@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from inferstack.edge.secret_files import uses_tls, with_given_certificate
 from inferstack.edge.values import Site
-from inferstack.hosts.description import edge_bind
-from inferstack.hosts.network import edge_machine
+from inferstack.hosts.network import edge_bind, edge_machine
 from inferstack.kubernetes.manifests.names import namespace_of
 from inferstack.plan.lock.settings import weights_name
 from inferstack.plan.values import DeploymentPlan, StackPlan

@@ -27,7 +27,7 @@ _AGENT_FILES = (
     "versions.py",
     "engines/scripts/*.py",
     "hosts/agent/*.py",
-    "hosts/scripts/run_service.py",
+    *(f"hosts/scripts/{name}.py" for name in ("run_service", "start_cuda", "try_gpus")),
     *(
         f"toolchain/{name}.py"
         for name in ("cache", "conda", "download", "haproxy", "ollama", "programs", "uv")
@@ -54,7 +54,11 @@ def _agent() -> dict[str, Any]:
     files = {f"inferstack/{path.relative_to(_PACKAGE).as_posix()}": path.read_text() for path in found}
     for package in ("", "engines/", "hosts/", "hosts/scripts/", "toolchain/"):
         files[f"inferstack/{package}__init__.py"] = ""
-    return {"agent": files, "bootstrap": (_PACKAGE / "hosts/scripts/bootstrap.py").read_text()}
+    return {
+        "agent": files,
+        "loader": _LOADER,
+        "bootstrap": (_PACKAGE / "hosts/scripts/bootstrap.py").read_text(),
+    }
 
 
 def ssh_connection(target: HostsTarget, host: Host) -> dict[str, Any] | None:
@@ -151,5 +155,5 @@ class Channel:
         if status == -1:
             return f"{host}: the SSH connection broke. {errors}".strip()
         if status == 127:
-            return f"{host}: it has no python3. Install Python 3.9 or newer."
+            return f"{host}: it has no python3. Run `apt-get install python3` or `dnf install python3` there."
         return f"{host}: {' '.join(errors.strip().splitlines()[-3:])}"

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from inferstack.errors import Failure
+from inferstack.hosts.agent.reaching import why_unreachable
 from inferstack.hosts.channel import Channel, on_each, ssh_connection
 from inferstack.hosts.description import Description, StackHosts, as_text, describe_all, describe_edge
-from inferstack.hosts.network import gate_address
+from inferstack.hosts.network import endpoint, gate_place, must_answer_here
 from inferstack.hosts.placement import Replica, machines
 from inferstack.operations import Check
 from inferstack.plan.values import DeploymentPlan
@@ -31,21 +32,37 @@ def hosts_to_check(
                 others = {each.host.rank_address for each in replica} - {rank.host.rank_address}
                 # A port that nothing listens on: the ranks need all of them.
                 peers[rank.host.label] |= {(address, rank.ports.gate + 1) for address in others}
-            address = gate_address(replica[0], in_stack.target, in_stack.edge)
-            if in_stack.edge and in_stack.edge.label in peers and address != "127.0.0.1":
-                peers[in_stack.edge.label].add((address, replica[0].ports.gate))
+            gate = gate_place(replica[0], in_stack.target, in_stack.edge)
+            if in_stack.edge and in_stack.edge.label in peers and gate[0] != "127.0.0.1":
+                peers[in_stack.edge.label].add(gate)
+    public: dict[str, dict[str, Any]] = {}
     if edge and in_stack.edge:
         peers[in_stack.edge.label].update(gates)
         units[in_stack.edge.label].append(describe_edge(in_stack, in_stack.edge, edge))
+        if must_answer_here(in_stack.target, in_stack.edge):
+            public[in_stack.edge.label] = {
+                "endpoint": list(endpoint(in_stack.target, in_stack.edge, edge.port))
+            }
     return {
         host.label: {
             "connection": ssh_connection(in_stack.target, host),
             "descriptions": [as_text(description) for description in units[host.label]],
             "peers": [list(peer) for peer in sorted(peers[host.label])],
+            **public.get(host.label, {}),
         }
         for host in machines(in_stack.target)
         if units[host.label]
     }
+
+
+def endpoint_is_closed(address: str, port: int, cause: str) -> tuple[str, str]:
+    """What was found, and the fix."""
+    return (
+        f"{address} does not answer on port {port} from here: {cause}",
+        f"Allow TCP {port} on {address} from your clients and from this machine. If the provider forwards "
+        "another address or port, set the host's advertisedAddress and advertisedPorts. If it is meant to be "
+        "closed to this machine, set the target's privateEndpoint.",
+    )
 
 
 def check_hosts(hosts: Mapping[str, Any], private_key: str | None) -> tuple[list[Check], dict[str, str]]:
@@ -72,6 +89,13 @@ def check_hosts(hosts: Mapping[str, Any], private_key: str | None) -> tuple[list
                             ray_paths.setdefault(description["deployment"], set()).add(answer["weights"])
         except Failure as error:
             checks.append(Check(f"{label} login", False, str(error), "Mend that, or remove the host."))
+            return checks
+        if "endpoint" in host:
+            # Nothing may listen yet, and a refusal shows that the way is open.
+            address, port = host["endpoint"]
+            cause = why_unreachable(address, port, refusal_will_do=True)
+            found, fix = endpoint_is_closed(address, port, cause) if cause else (f"port {port} is open", "")
+            checks.append(Check(f"{label} endpoint", not cause, found, fix))
         return checks
 
     checks = [each for found in on_each(check, hosts) for each in found]

@@ -10,15 +10,18 @@ from inferstack.edge.values import HAPROXY_ENV
 from inferstack.engines import launch
 from inferstack.engines.launch import Launch
 from inferstack.engines.ollama import ollama_launch, ollama_recipe
-from inferstack.engines.vllm import stock_cuda_major_version, vllm_launch
+from inferstack.engines.vllm import vllm_launch
 from inferstack.engines.weights import download_arguments, weights_folder
 from inferstack.hosts.agent.rank_inputs import CACHE_MARK
-from inferstack.hosts.network import gate_address, needs_gates
+from inferstack.hosts.builds import LAST_FOR_CUDA_12, vllm_build
+from inferstack.hosts.network import edge_bind, gate_place, needs_gates
 from inferstack.hosts.placement import Rank, Replica, hosts_of
 from inferstack.plan.downloads import download_bytes
 from inferstack.plan.values import DeploymentPlan
+from inferstack.plan.vllm import releases
 from inferstack.spec.edge import Edge
 from inferstack.spec.hosts import Host, HostsTarget
+from inferstack.spec.scalars import version_key
 
 Description = dict[str, Any]
 
@@ -33,6 +36,8 @@ RAY_TLS_FILES = {
 
 _MODEL_ARGUMENT = 2
 _EDGE_STOP_SECONDS = 5
+_OLDEST_DRIVER_BY_CUDA: dict[int | None, int] = {11: 450, 12: 525, 13: 580}
+_OLLAMA_NEEDS_DRIVER_550 = (0, 30, 11)
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ def gate_service(leader: Rank) -> str:
 
 def gate_bind(in_stack: StackHosts, leader: Rank) -> str:
     """A public address is often not on any interface, so for one the gate takes them all."""
-    address = gate_address(leader, in_stack.target, in_stack.edge)
+    address, _ = gate_place(leader, in_stack.target, in_stack.edge)
     if address in ("127.0.0.1", leader.host.private_address):
         return address
     return "::" if ":" in address else "0.0.0.0"
@@ -112,11 +117,6 @@ def describe_edge(in_stack: StackHosts, host: Host, edge: Edge) -> Description:
     }
 
 
-def edge_bind(target: HostsTarget, host: Host) -> str:
-    everywhere = "::" if ":" in host.address else "0.0.0.0"
-    return target.edge_bind_address or ("127.0.0.1" if host.is_local else everywhere)
-
-
 def describe_all(
     in_stack: StackHosts, plan: DeploymentPlan, replicas: Sequence[Replica]
 ) -> dict[str, Description]:
@@ -146,6 +146,7 @@ def _unit(in_stack: StackHosts, host: Host, role: str, unit: str) -> Description
         # On the user's own machine nothing is added to what starts at boot.
         "startAtBoot": not host.is_local,
         "indexUrl": in_stack.target.python.index_url,
+        **({"cache": in_stack.target.cache_directory} if in_stack.target.cache_directory else {}),
     }
 
 
@@ -178,29 +179,50 @@ def _rank(number: int, position: int, replica: Replica) -> Description:
 def _gpu_pool(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Description | None:
     if not plan.gpu:
         return None
-    cuda = target.python.cuda_major_version
-    if plan.spec.engine == "ollama":
-        cuda = 12
-    elif not (cuda or target.python.environment or target.python.wheel_url):
-        cuda = stock_cuda_major_version(plan.engine_version)
-    return {
+    pool = {
         "indices": target.gpus_of(host),
         "memoryGiB": plan.gpu.memory_gib,
+        "freeGiB": round(_free_gib_needed(plan, plan.gpu.memory_gib), 1),
+        "computeCapability": plan.gpu.compute_capability,
         "nvidia": plan.gpu.nvidia,
-        "cudaMajorVersion": cuda,
     }
+    if plan.spec.engine == "ollama":
+        newer = version_key(plan.engine_version) >= _OLLAMA_NEEDS_DRIVER_550
+        return {**pool, "cudaMajorVersion": None, "oldestDriver": 550 if newer else 531}
+    setup, build = target.python, vllm_build(plan, target.python)
+    kernels = not setup.index_url if setup.download_kernels is None else setup.download_kernels
+    return {
+        **pool,
+        "cudaMajorVersion": build.cuda_major_version,
+        "oldestDriver": _OLDEST_DRIVER_BY_CUDA.get(build.cuda_major_version),
+        "lastForCuda12": LAST_FOR_CUDA_12,
+        "oldestGlibc": build.oldest_glibc,
+        "downloadKernels": kernels and plan.gpu.nvidia and not setup.environment,
+    }
+
+
+def _free_gib_needed(plan: DeploymentPlan, total_gib: float) -> float:
+    """The plan's capacity counts on vLLM's whole share, and most releases refuse to start with less."""
+    if plan.spec.engine == "ollama":
+        return plan.memory.weights_gib if plan.memory else 0
+    usual = 0.92 if version_key(plan.engine_version) >= releases.UTILIZATION_92 else 0.9
+    return total_gib * (plan.spec.gpu_memory_utilization or usual)
 
 
 def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Description:
     chosen = {"engine": plan.spec.engine, "version": plan.engine_version}
     if plan.spec.engine == "ollama":
-        return {**chosen, "anyInstalled": host.is_local and not plan.spec.engine_version}
-    python = target.python
+        # A rank restarts when any of this changes, so what the usual case does not need is left out.
+        amd = {"amd": True} if plan.gpu and plan.gpu.amd else {}
+        return {**chosen, **amd, "anyInstalled": host.is_local and not plan.spec.engine_version}
+    python, build = target.python, vllm_build(plan, target.python)
+    unusual = {"indexes": list(build.indexes), "torchBackend": build.torch_backend}
     return {
         **chosen,
+        **{key: value for key, value in unusual.items() if value},
         "environment": python.environment,
         "wheelUrl": python.wheel_url,
-        "python": python.version or plan.defaults.python_version,
+        "python": build.python,
         "ray": (python.ray_version or plan.defaults.ray_version) if plan.topology.launcher == "ray" else None,
     }
 

@@ -16,8 +16,8 @@ def prepare(stack: Stack, name: str, directory: Path, stack_name: str) -> None:
     """Installs the programs. `up` would too, but could show no progress."""
     target = stack.targets[name]
     assert isinstance(target, HostsTarget)
-    if not any(host.is_local for host in target.hosts):
-        return
+    if target.cache_directory or not any(host.is_local for host in target.hosts):
+        return  # this process installs into its own cache alone
     ensure_haproxy()
     resolved, lock = resolve_target(name, target), read_stack_lock(stack, directory, stack_name)
     for deployment, spec in stack.deployments.items():
@@ -28,7 +28,8 @@ def prepare(stack: Stack, name: str, directory: Path, stack_name: str) -> None:
         if spec.engine == "ollama":
             imports = model_reference(spec, directory, f"deployments.{deployment}").kind != "ollama"
             gpu, any_installed = resolved.gpu is not None, not spec.engine_version
-            ensure_ollama(version, gpu=gpu, any_installed=any_installed, imports=imports)
+            amd = bool(resolved.gpu and resolved.gpu.amd)
+            ensure_ollama(version, gpu=gpu, amd=amd, any_installed=any_installed, imports=imports)
         elif not (resolved.gpu or target.python.environment or target.python.wheel_url):
             ensure_cpu_vllm(version)
 

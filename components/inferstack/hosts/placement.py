@@ -76,6 +76,12 @@ def place(target: HostsTarget, plans: Sequence[DeploymentPlan], stack: str) -> d
     return placed
 
 
+def is_gate_port(target: HostsTarget, port: int) -> bool:
+    """Whether some replica could have its gate there, now or after scaling."""
+    block, offset = divmod(port - target.base_port, _BLOCK_SIZE)
+    return 0 <= block < _PORT_BLOCKS and offset == Ports(*range(5)).gate
+
+
 def _block(key: str, taken: dict[int, str]) -> int:
     """By hash, so that no other deployment's or stack's coming and going moves it."""
     start = zlib.crc32(key.encode())

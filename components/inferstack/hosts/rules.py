@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from inferstack.errors import Problem, Refusal
-from inferstack.hosts.network import edge_machine, firewall_rules, stack_edge_machine
-from inferstack.hosts.placement import Replica, hosts_of, place
+from inferstack.hosts.builds import build_problems
+from inferstack.hosts.network import edge_bind, edge_machine, firewall_rules, stack_edge_machine
+from inferstack.hosts.placement import Replica, hosts_of, is_gate_port, place
 from inferstack.kinds import Findings
 from inferstack.plan.downloads import gated_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
@@ -29,7 +30,7 @@ def check(plan: StackPlan, name: str) -> Findings:
     target, plans = plan.spec.targets[name], plan.on_target(name)
     assert isinstance(target, HostsTarget)
     problems = [*_pool_problems(plan, name, target), *(p for each in plans for p in _problems(each, target))]
-    problems += _shared_gpu_problems(plan, name, target)
+    problems += [*_shared_gpu_problems(plan, name, target), *_advertising_problems(plan, name, target)]
     if problems or not target.hosts:
         unknown = f"targets.{name}: its firewall rules are listed in the preview, which reads hostsFrom."
         return Findings(tuple(problems), notes=() if target.hosts else (unknown,))
@@ -81,6 +82,23 @@ def _pool_problems(plan: StackPlan, name: str, target: HostsTarget) -> Iterator[
                 yield Problem(f"{path}.hosts.{number}.privateAddress", message, "Add this machine's address.")
 
 
+def _advertising_problems(plan: StackPlan, name: str, target: HostsTarget) -> Iterator[Problem]:
+    edge = edge_machine(target) if name == plan.edge_target else None
+    for number, host in enumerate(target.hosts):
+        path, runs_edge = f"targets.{name}.hosts.{number}", edge is not None and host.label == edge.label
+        advertises = host.advertised_address or host.advertised_ports
+        if advertises and runs_edge and ipaddress.ip_address(edge_bind(target, host)).is_loopback:
+            fix = "Set the target's edgeBindAddress to 0.0.0.0, or advertise nothing."
+            yield Problem(path, "advertises an outside address, but its edge listens only on loopback.", fix)
+        for port in host.advertised_ports:
+            if not (port == plan.spec.edge.port if runs_edge else is_gate_port(target, port)):
+                yield Problem(
+                    f"{path}.advertisedPorts",
+                    f"{port} is not the port of {'the edge' if runs_edge else 'a gate'}.",
+                    "Use one that `inferstack plan` lists for this host without advertisedPorts.",
+                )
+
+
 def _shared_gpu_problems(plan: StackPlan, name: str, target: HostsTarget) -> Iterator[Problem]:
     def gpus(pool: HostsTarget) -> set[tuple[str, int]]:
         return {(host.label, index) for host in pool.hosts for index in pool.gpus_of(host)}
@@ -106,15 +124,8 @@ def _problems(plan: DeploymentPlan, target: HostsTarget) -> Iterator[Problem]:
         yield Problem(f"{plan.path}.servedName", message, "Use letters, digits, dots and dashes.")
     if plan.topology.launcher == "ray" and not plan.gpu and not own_build:
         yield Problem(f"{plan.path}.launcher", "ray needs GPUs: vLLM refuses it on CPUs.", "Use native.")
-    if (
-        spec.engine == "vllm"
-        and plan.gpu
-        and not plan.gpu.nvidia
-        and not (own_build or target.python.index_url)
-    ):
-        message = f"{plan.gpu.name} needs another build of vLLM than PyPI's, which is for CUDA."
-        fix = "Set the target's python.indexUrl, python.wheelUrl or python.environment to one."
-        yield Problem(f"targets.{plan.target_name}.gpu", message, fix)
+    if spec.engine == "vllm":
+        yield from build_problems(plan, target.python)
     known = [name for host in target.hosts for name in (host.label, host.address)]
     for pinned in spec.on_hosts if known else ():
         if pinned not in known:

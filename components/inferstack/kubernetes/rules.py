@@ -61,7 +61,7 @@ def cache_problems(path: str, settings: Cache, downloads: Sequence[DeploymentPla
         )
 
 
-def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
+def ray_problems(plan: DeploymentPlan) -> Iterator[Problem]:
     stock = _STOCK_IMAGE.fullmatch(plan.image)
     if plan.topology.launcher == "ray" and stock and version_key(plan.engine_version) >= _RAY_LEFT_THE_IMAGE:
         yield Problem(
@@ -69,6 +69,10 @@ def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
             f"ray needs Ray in the image, and {plan.image} has none: it left the stock image in 0.18.",
             "Remove launcher to use vLLM's own, or set image to one that has Ray installed.",
         )
+
+
+def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
+    yield from ray_problems(plan)
     if plan.topology.nodes > 1 and _FLOATING_IMAGE.fullmatch(plan.image):
         yield Problem(
             f"{plan.path}.image",

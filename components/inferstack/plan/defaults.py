@@ -37,6 +37,7 @@ def choose_defaults(
         weights_gib = weights_bytes / GIB / sizing.topology.nodes
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
     quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
+    rocm = gpu and gpu.amd and not engine.own_python and engine.key >= versions.VLLM_WITH_ROCM_PYTHON
     return Defaults(
         env=tuple(f"{name}={value}" for name, value in env.items()),
         flags=(*quiet, *sizing.flags),
@@ -44,8 +45,9 @@ def choose_defaults(
         cpus=cpus,
         memory_gib=memory_gib,
         shared_memory_gib=max(1, 2 * gpus),
-        python_version=versions.PYTHON,
+        python_version=versions.ROCM_PYTHON if rocm else versions.PYTHON,
         ray_version=versions.RAY,
+        lock_memory=True,
     )
 
 

@@ -118,6 +118,8 @@ class Defaults(Spec):
     shared_memory_gib: Annotated[int, Field(ge=1)]
     python_version: Version
     ray_version: Version
+    lock_memory: bool = False
+    """Whether Run:ai's pods that have RDMA devices get `IPC_LOCK`."""
 
     @property
     def variables(self) -> dict[str, str]:

@@ -13,9 +13,6 @@ from inferstack.runai.quota import QUOTA_FIX, gpu_quota
 from inferstack.runai.request import uses_data_source
 from inferstack.runai.workloads import INFERENCES, Workloads, gpus_held
 from inferstack.spec.runai import RunaiTarget
-from inferstack.spec.scalars import version_key
-
-_OLDEST_VERSION = (2, 23)
 
 
 def _checked(subject: str, look: Callable[[], str]) -> Check:
@@ -58,8 +55,7 @@ class Examination:
         state, version = (cluster.get("status") or {}).get("state"), cluster.get("version")
         if state not in (None, "Connected"):
             raise Failure(f"{cluster['name']} is {state}.\nAn administrator can see why under Clusters.")
-        if version and version_key(version) < _OLDEST_VERSION:
-            raise Failure(f"{cluster['name']} runs Run:ai {version}.\nUpgrade it to 2.23 or later.")
+        self.project().require_known_version()
         dependencies = (cluster.get("status") or {}).get("dependencies") or {}
         reported = {**dependencies.get("required", {}), **dependencies.get("optional", {})}
         if any("lws" in name.lower() and not found["available"] for name, found in reported.items()):

@@ -10,9 +10,11 @@ from inferstack.runai.api import Api
 from inferstack.runai.values import Json
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.runai import RunaiTarget
+from inferstack.spec.scalars import version_key
 
 CLIENT_ID_VARIABLE = "RUNAI_CLIENT_ID"
 _PROJECTS = "/api/v1/org-unit/projects"
+_OLDEST_VERSION = "2.24"
 
 
 class NotConfigured(Failure):
@@ -42,6 +44,14 @@ class Project:
     @property
     def cluster_id(self) -> str:
         return str(self.cluster["uuid"])
+
+    def require_known_version(self) -> None:
+        version = self.cluster.get("version")
+        if version and version_key(version) < version_key(_OLDEST_VERSION):
+            raise Failure(
+                f"{self.cluster['name']} runs Run:ai {version}, whose workloads have no `preemptibility`.\n"
+                f"  Upgrade it to {_OLDEST_VERSION} or later, or use an lws target on that cluster."
+            )
 
     def describe(self) -> Json:
         """Its phase, quota and use, as of now."""

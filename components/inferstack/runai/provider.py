@@ -109,7 +109,9 @@ class RunaiProvider(dynamic.ResourceProvider, ABC):
 
     def check(self, _olds: Json, news: Json) -> dynamic.CheckResult:
         try:
-            self.vet(project_of(news, patient=False), whole_numbers(news))
+            project = project_of(news, patient=False)
+            project.require_known_version()
+            self.vet(project, whole_numbers(news))
         except (NotConfigured, NoAnswer):
             pass
         except Failure as error:

@@ -38,6 +38,13 @@ def uses_data_source(plan: DeploymentPlan) -> bool:
     return plan.model.kind == "hub" or (plan.model.kind == "folder" and inside)
 
 
+def locks_memory(plan: DeploymentPlan) -> bool:
+    """RDMA pins the memory that it sends from."""
+    target = plan.target_as(RunaiTarget)
+    wanted = plan.defaults.lock_memory if target.lock_memory is None else target.lock_memory
+    return wanted and bool(target.extended_resources) and plan.topology.nodes > 1
+
+
 def model_path(plan: DeploymentPlan) -> str:
     if plan.model.kind == "hub":
         return weights_folder(plan.model, plan.target_as(RunaiTarget).data_source.path)
@@ -135,6 +142,8 @@ def _engine_pod(plan: DeploymentPlan, rank: str) -> Json:
     ]
     if plan.model.kind == "pvc":
         pod["storage"]["pvc"] = [_claim("model", plan.model.location.partition("/")[0], _CLAIM_MOUNT, True)]
+    if locks_memory(plan):
+        pod["security"]["capabilities"] = ["IPC_LOCK"]
     check = {"httpGet": {"path": launch.READY_PATH, "port": launch.HEALTH_PORT, "scheme": "HTTP"}}
     readiness = {"handler": check, "periodSeconds": 5, "timeoutSeconds": 5, "failureThreshold": 2}
     return {**pod, "compute": _compute(plan), "probes": {"readiness": readiness}}

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from inferstack.errors import Problem
 from inferstack.kinds import Findings
+from inferstack.kubernetes.rules import ray_problems
 from inferstack.plan.downloads import download_bytes, gated_problems, gib_for_two_revisions
 from inferstack.plan.values import DeploymentPlan, StackPlan
-from inferstack.runai.request import download_name, uses_data_source
+from inferstack.runai.request import download_name, locks_memory, uses_data_source
 from inferstack.spec.runai import RunaiTarget
 from inferstack.spec.scalars import GIB, quantity_bytes
 
@@ -42,12 +43,15 @@ def target_problems(target: RunaiTarget, path: str) -> Iterator[Problem]:
             yield Problem(
                 f"{path}.{key}", f"is required with authorizationType: {key}.", "List who may call."
             )
+    if target.lock_memory and not target.extended_resources:
+        yield Problem(f"{path}.lockMemory", "is for RDMA devices.", "Name one in extendedResources.")
     source = target.data_source
     if source.existing and not source.name:
         yield Problem(f"{path}.dataSource.name", "is required with existing: true.", "Name the data source.")
 
 
 def deployment_problems(plan: DeploymentPlan) -> Iterator[Problem]:
+    yield from ray_problems(plan)
     if len(plan.identity) > LONGEST_NAME:
         yield Problem(
             plan.path,
@@ -105,6 +109,11 @@ def _warnings(plan: DeploymentPlan, pool_size: int) -> Iterator[str]:
         yield "It is served by Run:ai's gateway and not the edge, so it joins no pool."
     if "drain_seconds" in given and plan.spec.drain_seconds > 30:
         yield "Run:ai's API cannot lengthen a pod's grace period, so draining ends after the cluster's 30 s."
+    if locks_memory(plan) and target.run_as_uid != 0:
+        yield (
+            "IPC_LOCK takes effect only for UID 0. RDMA needs either runAsUid: 0, or nodes whose container "
+            "runtime has no limit on locked memory. With such nodes, set lockMemory: false."
+        )
     if plan.spec.resources.shared_memory:
         yield "Run:ai sizes its large /dev/shm itself, so resources.sharedMemory only counts towards memory."
     if plan.model.kind == "folder" and not uses_data_source(plan):

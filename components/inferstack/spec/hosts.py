@@ -102,6 +102,13 @@ class Host(SshServer):
     """Its address on the network that joins the hosts. Without it, ranks talk over `address`."""
     gpu_indices: tuple[Count, ...] | None = None
     """The GPUs that this stack may use, as `nvidia-smi` numbers them. Without it: the first `gpusPerNode`."""
+    advertised_address: HostAddress | None = None
+    """Where clients reach its edge, and an edge on another network its gates. Without it: `address`."""
+    advertised_ports: dict[Port, Port] = Field(default_factory=dict)
+    """For a port that it listens on, the one that its provider forwards to it, as `{"8080": 40123}`."""
+
+    def from_outside(self, port: int) -> tuple[str, int]:
+        return self.advertised_address or self.address, self.advertised_ports.get(port, port)
 
     @property
     def is_local(self) -> bool:
@@ -129,13 +136,17 @@ class PythonSetup(Spec):
     ray_version: Version | None = None
     """Without it: the pinned default."""
     index_url: Url | None = None
-    """A package index to use in place of PyPI."""
+    """A package index to use in place of PyPI, and of vLLM's and PyTorch's own indexes."""
+    extra_index_url: Annotated[tuple[Url, ...], ONE_OR_MORE] = ()
+    """Indexes to look in first, such as a mirror of vLLM's for ROCm. They take the place of vLLM's own."""
+    download_kernels: bool | None = None
+    """Run `vllm download-kernels` after installing for CUDA. Without it: true, unless `indexUrl` is set."""
     wheel_url: Url | None = None
     """A vLLM wheel to install in place of `engineVersion`."""
     environment: HostPath | None = None
     """An environment that already has vLLM, at this path on every host. Nothing is installed in it."""
     cuda_major_version: Count | None = None
-    """The CUDA that a wheel or environment of yours was built for, to check drivers against."""
+    """12 chooses vLLM's build for drivers before 580. For a build of your own, it says what that needs."""
 
 
 class Rotation(Spec):
@@ -169,8 +180,12 @@ class HostsTarget(TargetBase):
     """Which host runs the edge, where `edge.target` is this target. Without it: the first."""
     edge_bind_address: IpAddress | None = None
     """Where the edge listens. Without it: loopback on `localhost`, else every interface."""
+    private_endpoint: bool = False
+    """The endpoint need not answer where Pulumi runs, so `up` tries it through SSH, as with a `bastion`."""
     base_port: Annotated[Port, Field(ge=1024, le=53000)] = 20000
     """Engines listen on ports among the 12,000 from here, chosen by the stack's and deployment's names."""
+    cache_directory: HostPath | None = None
+    """Where hosts keep programs and, without `modelDirectory`, models. Without it: `~/.cache/inferstack`."""
     model_directory: HostPath | None = None
     """Where models are kept. On shared storage one host downloads for all. Without it: the cache."""
     hub_endpoint: Url | None = None

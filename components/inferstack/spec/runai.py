@@ -58,7 +58,7 @@ class DataSource(Spec):
 
 
 class RunaiTarget(TargetBase):
-    """A project in an NVIDIA Run:ai tenant, version 2.23 or later."""
+    """A project in an NVIDIA Run:ai tenant, version 2.24 or later."""
 
     renamed_from: Name | None = None
     """The name it was first deployed under. Its objects keep that name, so a rename replaces nothing."""
@@ -86,6 +86,8 @@ class RunaiTarget(TargetBase):
     """Kubernetes Secrets in the project's namespace, for a private registry."""
     extended_resources: dict[str, Positive] = Field(default_factory=dict)
     """Further devices for each pod of a replica that spans nodes, such as `rdma/ib: 1`."""
+    lock_memory: bool | None = None
+    """Add `IPC_LOCK` to the pods that get those devices. Without it: true, unless a lock holds false."""
     authorization_type: Literal["authenticatedUsers", "authorizedUsers", "authorizedGroups", "public"] = (
         "authenticatedUsers"
     )

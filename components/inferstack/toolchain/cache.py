@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
-ONLY_LISTING: ContextVar[list[str] | None] = ContextVar("ONLY_LISTING", default=None)
+_ONLY_LISTING: ContextVar[list[str] | None] = ContextVar("ONLY_LISTING", default=None)
 """While it holds a list, `build_once` adds to that and builds nothing."""
 
 
@@ -54,7 +54,7 @@ def build_once(name: str, builder: Callable[[Path], object]) -> Path:
     folder = cache_dir() / "tools" / name
     if built(name):
         return folder
-    if (wanted := ONLY_LISTING.get()) is not None:
+    if (wanted := _ONLY_LISTING.get()) is not None:
         wanted.append(name)
         return folder
     with locked(folder.parent / f".{name}.lock"):
@@ -67,6 +67,17 @@ def build_once(name: str, builder: Callable[[Path], object]) -> Path:
             (folder / ".complete").touch()
             say(f"{name} is ready after {time.monotonic() - started:.0f} s")
     return folder
+
+
+def missing_for(install: Callable[[], object]) -> list[str]:
+    """The names that `install` would build. It is run without building anything."""
+    wanted: list[str] = []
+    token = _ONLY_LISTING.set(wanted)
+    try:
+        install()
+    finally:
+        _ONLY_LISTING.reset(token)
+    return wanted
 
 
 def write_file(path: Path, text: str, mode: int = 0o600) -> None:

@@ -1,4 +1,4 @@
-"""Programs from conda-forge, for machines that cannot reach their makers' releases."""
+"""Programs and libraries from conda-forge, which need no root."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from pathlib import Path
 from inferstack.errors import Failure
 from inferstack.toolchain import download
 from inferstack.toolchain.cache import build_once, cache_dir
-from inferstack.toolchain.programs import find_program, run
+from inferstack.toolchain.programs import known_program, run
 
 MICROMAMBA_RELEASE = "2.9.0-0"
+_KNOWN_INSTALLERS = (("micromamba", (1, 5), (3,)), ("mamba", (1, 5), (3,)), ("conda", (23, 10), (100,)))
 
 
 def conda_environment(name: str, packages: Sequence[str]) -> Path:
@@ -24,11 +25,13 @@ def install_packages(prefix: Path, packages: Sequence[str]) -> None:
     run([_installer(), *create, "--prefix", prefix, *packages], env=env)
 
 
+def installed_installer() -> Path | None:
+    return next(filter(None, (known_program(*each) for each in _KNOWN_INSTALLERS)), None)
+
+
 def _installer() -> Path:
-    for name in ("micromamba", "mamba", "conda"):
-        found = find_program(name)
-        if found:
-            return found
+    if found := installed_installer():
+        return found
     try:
         return build_once(f"micromamba-{MICROMAMBA_RELEASE}", _download_micromamba) / "micromamba"
     except download.Unavailable as error:

@@ -7,6 +7,7 @@ import http.client
 import os
 import platform
 import re
+import shlex
 import tempfile
 import time
 import urllib.error
@@ -44,9 +45,28 @@ def architecture(x86: str = "amd64", arm: str = "arm64") -> str:
     return arm if platform.machine().lower() in ("arm64", "aarch64") else x86
 
 
+def github() -> str:
+    return os.environ.get("INFERSTACK_GITHUB_MIRROR", "https://github.com").rstrip("/")
+
+
 def github_release(repository: str, tag: str) -> str:
-    mirror = os.environ.get("INFERSTACK_GITHUB_MIRROR", "https://github.com").rstrip("/")
-    return f"{mirror}/{repository}/releases/download/{tag}"
+    return f"{github()}/{repository}/releases/download/{tag}"
+
+
+def why_silent(url: str) -> str | None:
+    """None if its server answers at all, in two tries."""
+    for _ in range(2):
+        try:
+            urllib.request.urlopen(
+                urllib.request.Request(url, method="HEAD"), timeout=_TIMEOUT_SECONDS / 2
+            ).close()
+        except urllib.error.HTTPError:
+            return None
+        except (OSError, http.client.HTTPException) as error:
+            cause = str(getattr(error, "reason", error))
+        else:
+            return None
+    return cause
 
 
 def download(base: str, name: str, checksums: str, destination: Path) -> None:
@@ -69,11 +89,22 @@ def download(base: str, name: str, checksums: str, destination: Path) -> None:
         raise Failure(f"{base}/{name} does not match its published checksum, so it was not used. Try again.")
 
 
-def unpack_release(base: str, name: str, checksums: str, folder: Path, *, strip: int = 0) -> None:
+def unpack_release(
+    base: str,
+    name: str,
+    checksums: str,
+    folder: Path,
+    *,
+    strip: int = 0,
+    unpacker: Callable[[], Path] | None = None,
+) -> None:
+    """`unpacker` gives the program that undoes a compression which tar may not know."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         archive = Path(scratch) / name
         download(base, name, checksums, archive)
-        run(["tar", "-xf", archive, "-C", folder, "--no-same-owner", f"--strip-components={strip}"])
+        options = ["--no-same-owner", f"--strip-components={strip}"]
+        options += [f"--use-compress-program={shlex.quote(str(unpacker()))}"] if unpacker else []
+        run(["tar", "-xf", archive, "-C", folder, *options])
 
 
 def fetch_text(url: str) -> str:

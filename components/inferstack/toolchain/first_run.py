@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from inferstack.toolchain.cache import ONLY_LISTING, cache_dir, say
+from inferstack.toolchain.cache import cache_dir, missing_for, say
 from inferstack.wording import counted
 
 _BYTES_A_MINUTE = 600e6
@@ -21,13 +21,7 @@ _DOWNLOADS = (
 
 
 def announce(install: Callable[[], object]) -> None:
-    """`install` is run without building anything, to learn what it lacks."""
-    wanted: list[str] = []
-    token = ONLY_LISTING.set(wanted)
-    try:
-        install()
-    finally:
-        ONLY_LISTING.reset(token)
+    wanted = missing_for(install)
     missing = {
         what: size for name in wanted for pattern, what, size in _DOWNLOADS if re.fullmatch(pattern, name)
     }

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from inferstack.errors import Failure
@@ -16,6 +17,7 @@ from inferstack.toolchain.cache import say
 
 _PROGRESS_SECONDS = 30
 _LINES_SHOWN = 15
+_SERVERS = ("/usr/local/sbin", "/usr/sbin")
 _URL_PASSWORD = re.compile(r"://[^/@\s]+@")
 
 _COLOUR, _CURSOR_MOVE = re.compile(r"\x1b\[[0-9;]*m"), re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -28,15 +30,33 @@ class ProgramFailed(Failure):
 
 
 def find_program(name: str) -> Path | None:
+    return next(all_programs(name), None)
+
+
+def all_programs(name: str) -> Iterator[Path]:
     """On PATH, beside this Python, or where packages put servers, which a plain SSH session's PATH lacks."""
-    extra = [
-        str(Path(sys.executable).parent),
-        str(Path.home() / ".local/bin"),
-        "/usr/local/sbin",
-        "/usr/sbin",
-    ]
-    found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", os.defpath), *extra]))
-    return Path(found) if found else None
+    folders = [*os.get_exec_path(), os.path.dirname(sys.executable), f"{Path.home()}/.local/bin", *_SERVERS]
+    found = (shutil.which(name, path=folder) for folder in folders)
+    return map(Path, dict.fromkeys(filter(None, found)))
+
+
+def known_program(name: str, oldest: tuple[int, ...], first_unknown: tuple[int, ...]) -> Path | None:
+    """An installed one whose version is in that range."""
+    return next(
+        (it for it in all_programs(name) if oldest <= version_of(it, "--version") < first_unknown), None
+    )
+
+
+def how_to_install(debian: str, rhel: str = "") -> str:
+    """The command for this machine, given the packages' names."""
+    line = f"dnf install {rhel or debian}" if find_program("dnf") else f"apt-get install {debian}"
+    return f"`{'sudo ' * bool(os.geteuid())}{line}`"
+
+
+def glibc_version() -> tuple[int, ...]:
+    """Empty where the C library is another."""
+    name, version = platform.libc_ver()
+    return tuple(map(int, version.split(".")[:2])) if name == "glibc" else ()
 
 
 def version_of(*command: str | Path, env: Mapping[str, str] | None = None) -> tuple[int, ...]:

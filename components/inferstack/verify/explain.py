@@ -19,7 +19,7 @@ KNOWN_FAILURES = (
         "One request of maxModelLen does not fit the KV cache. Lower maxModelLen or pin a larger layout.",
     ),
     (
-        r"OOMKilled|Cannot allocate memory|Available memory on node",
+        r"OOMKilled|(?m:^(?!.*ibv_).*Cannot allocate memory)|Available memory on node",
         "The machine or pod ran out of main memory. Raise resources.memory, or free some.",
     ),
     (
@@ -28,10 +28,25 @@ KNOWN_FAILURES = (
         "Shared memory is too small. Raise resources.sharedMemory; on a host, enlarge /dev/shm.",
     ),
     (
+        r"(ibv_reg_mr|ibv_create_[cq][qp])\w* failed|RLIMIT_MEMLOCK",
+        "RDMA could not lock memory. On a host, lift the memlock limit. A pod needs IPC_LOCK and UID 0, or a "
+        "container runtime with no such limit. NCCL_IB_DISABLE=1 in env does without RDMA.",
+    ),
+    (
+        r"[Ee]rror 802|system not yet initialized",
+        "CUDA waits for the NVLink fabric. Start the nvidia-fabricmanager of that node's driver.",
+    ),
+    (
+        r"Ninja build failed|nvcc fatal|ninja: build stopped|Could not find nvcc",
+        "A kernel could not be compiled at start-up. That needs g++, and a CUDA toolkit of 12.8 or newer in "
+        "/usr/local/cuda or in env's CUDA_HOME. Most come ready-made with `vllm download-kernels`.",
+    ),
+    (
         r"no socket interface found|Unable to find (address|interface) for|Gloo connectFullMesh failed"
         r"|ncclSystemError|NCCL error: (unhandled system|remote process)",
         "NCCL or Gloo cannot reach the other ranks. Allow all TCP between the nodes of a replica, and check "
-        "that their private addresses are on the interface that joins them.",
+        "that their private addresses are on the interface that joins them. NCCL_DEBUG=WARN in env shows "
+        "if the cause is locked or shared memory instead.",
     ),
     (
         r"GatedRepoError|gated repo|Access to model .* is restricted|Invalid (user token|credentials)",
@@ -40,7 +55,7 @@ KNOWN_FAILURES = (
     ),
     (
         r"driver on your system is too old|CUDA driver version is insufficient",
-        "The GPU driver is too old for this engine's CUDA. Upgrade it, or choose an older engineVersion.",
+        "The GPU driver is too old for this engine's CUDA. Upgrade it, or use a build for an older one.",
     ),
     (
         r"[Aa]ddress already in use",

@@ -135,11 +135,16 @@ SAMPLES = {
     "target.hosts": HOSTS[:1],
     "target.bastion": {"address": "10.0.0.9", "hostKey": HOST_KEY},
     **dict.fromkeys(("target.edgeHost", "target.edgeBindAddress"), "10.0.0.2"),
-    **dict.fromkeys(("target.modelDirectory", "target.python.environment"), "/other"),
+    **dict.fromkeys(
+        ("target.modelDirectory", "target.cacheDirectory", "target.python.environment"), "/other"
+    ),
     **{
         f"target.{key}": "https://example.com/a.whl"
-        for key in ("hubEndpoint", "python.indexUrl", "python.wheelUrl")
+        for key in ("hubEndpoint", "python.indexUrl", "python.extraIndexUrl", "python.wheelUrl")
     },
+    "target.python.cudaMajorVersion": (12, {"engineVersion": "0.32.0"}),
+    "target.python.downloadKernels": False,
+    "target.lockMemory": (False, {**TWO_NODES, "target.extendedResources": {"rdma/ib": 1}}),
     "target.python.version": "3.13.1",
     "target.python.rayVersion": ("2.60.0", RAY),
     "target.rotation.ray": ("other", RAY),

@@ -19,6 +19,7 @@ from tests.testbed.waiting import eventually
 
 site = site_fixture(3)
 AWKWARD = """it's "$(touch /home/tester/ran)" `id` %(here)s ; #"""
+BUSY_AND_DIVIDED = {"memory.used": "40000 MiB", "mig.mode.current": "Enabled"}
 
 
 def gpu_target(site, machines):
@@ -39,22 +40,28 @@ def engines(*machines):
     return {process.pid for machine in machines for process in machine.named("serve")}
 
 
-def test_a_wrong_host_key_an_unreachable_host_a_full_disk_and_an_old_driver_change_nothing(project, site):
+def test_a_wrong_host_key_an_unreachable_host_a_full_disk_bad_gpus_and_a_firewall_change_nothing(
+    project, site
+):
     first, second, third = site.machines
     target = project.config["targets"]["pool"]
     good = target["hosts"]
     target["hosts"] = [first.settings(), second.settings(hostKey=third.host_key), third.settings()]
     project.config["deployments"]["chat"]["replicas"] = 3
     first.run("mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", "/home/tester")
-    first.add_gpus(2, driver="535.104.05")
+    first.add_gpus(2, driver="535.104.05", cuda_status=802, compute_cap="8.0", **BUSY_AND_DIVIDED)
     third.power_off()
-    said = project.failed_up()
+    with site.cut_off(first, "tcp dport 8080 reject with icmpx admin-prohibited"):
+        said = project.failed_up()
     first.run("umount", "/home/tester")
     first.add_gpus(2)
     third.boot()
     target["hosts"], project.config["deployments"]["chat"]["replicas"] = good, 2
     assert f"{first.public} disk: the disk at /home/tester has 0.00 GiB free" in said
     assert f"{first.public} driver: its driver is 535.104.05, and CUDA 13 needs 580" in said
+    for fault in ("compute capability 8.0", "divided by MIG", "other programs hold 39.1", "fabricmanager"):
+        assert fault in said
+    assert f"Allow TCP 8080 on {first.public}" in said and not site.hub.downloads
     assert f"{second.public} shows a host key that is not the pinned one" in said
     assert f"{third.public} cannot be reached on port 22: Connection refused" in said
     assert not [path for machine in site.machines for path in machine.home.iterdir()]
@@ -72,7 +79,7 @@ def test_an_up_killed_half_way_finishes_after_the_cancel_that_its_error_names(pr
     killed.wait()
     assert "pulumi cancel" in project.failed_up()
     project.pulumi("cancel", "--yes")
-    project.up()
+    assert f"on {site.machines[0].public}, vLLM runs without FlashInfer's kernels" in project.up().text
     project.call = Caller(project, "chat")
     assert project.call().status_code == 200
     assert project.changes() == []

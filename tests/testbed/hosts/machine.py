@@ -11,6 +11,7 @@ import psutil
 
 from inferstack.toolchain.cache import cache_dir
 from inferstack.toolchain.ollama import ensure_ollama
+from tests.testbed.hosts.gpus import H100, install_driver
 from tests.testbed.waiting import eventually
 
 USER, UID = "tester", 61234
@@ -21,12 +22,13 @@ AuthorizedKeysFile /run/host/authorized_keys
 PasswordAuthentication no
 StrictModes no
 PidFile none
+SetEnv LD_LIBRARY_PATH=/usr/local/bin
 """
 
 
-def new_key(path):
+def new_key(path, kind="ed25519"):
     """The public half."""
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", path], check=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", "", "-C", "", "-f", path], check=True)
     return Path(f"{path}.pub").read_text().strip()
 
 
@@ -38,6 +40,8 @@ def new_network_namespace():
 
 
 class Machine:
+    boot_script = "boot.sh"
+
     def __init__(self, folder, number, public, private, authorized_key):
         self.folder, self.number, self.public, self.private = folder, number, public, private
         self.home = folder / "home"
@@ -59,18 +63,15 @@ class Machine:
         """As an entry of a target's `hosts`."""
         return {"address": self.public, "privateAddress": self.private, "hostKey": self.host_key, **more}
 
-    def add_gpus(self, count, driver="580.65.06"):
-        """Only as far as `nvidia-smi` tells."""
-        rows = "".join(
-            f"echo '{index}, 81559 MiB, {driver}, NVIDIA H100 80GB HBM3'\n" for index in range(count)
-        )
-        (self.folder / "bin" / "nvidia-smi").write_text(f"#!/bin/sh\n{rows}")
-        (self.folder / "bin" / "nvidia-smi").chmod(0o755)
+    def add_gpus(self, count, driver="580.65.06", cuda_status=0, **first):
+        """Only as far as the driver tells. `first` changes what `nvidia-smi` says of the first."""
+        card = {**H100, "driver_version": driver}
+        install_driver(self.folder / "bin", [card | first, *[card] * (count - 1)], cuda_status)
 
     def boot(self, within=()):
         enter = ["nsenter", f"--net=/proc/{self.network.pid}/ns/net"]
         isolate = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
-        script = ["sh", Path(__file__).with_name("boot.sh"), self.folder, cache_dir() / "tools"]
+        script = ["sh", Path(__file__).with_name(self.boot_script), self.folder, cache_dir() / "tools"]
         with (self.folder / "sshd.log").open("a") as log:
             command = ["setpriv", "--pdeathsig=KILL", *enter, *within, *isolate, *script]
             self._init = subprocess.Popen(command, env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}, stderr=log)

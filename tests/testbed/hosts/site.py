@@ -87,9 +87,9 @@ class Site:
         return Project(self.folder / name, config, stack=name, providers=["command"], env=env, **options)
 
     @contextlib.contextmanager
-    def cut_off(self, machine):
-        """Its packets vanish, as in a partition."""
-        rules = "table inet cut { chain in { type filter hook input priority 0; iif != lo drop; }; }"
+    def cut_off(self, machine, rule="iif != lo drop"):
+        """Its packets vanish, as in a partition, or `rule` is its firewall."""
+        rules = f"table inet cut {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
         machine.run("nft", "-f", "-", input=rules)
         try:
             yield

@@ -32,3 +32,10 @@ def placed(plan):
 def described(plan, name="chat"):
     pool = StackHosts("project", plan.name, "pool", plan.spec.targets["pool"], stack_edge_machine(plan))
     return describe_all(pool, plan.deployments[name], placed(plan)[name])
+
+
+def program(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path

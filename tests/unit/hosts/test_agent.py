@@ -10,6 +10,7 @@ from inferstack.hosts.agent import gpus, install, ollama_store, preflight
 from inferstack.hosts.agent.service import Service
 from inferstack.hosts.agent.unit import Unit
 from inferstack.hosts.channel import shell_line, standard_input
+from inferstack.verify.explain import advice
 from tests.unit.hosts.building import described, planned
 
 
@@ -90,3 +91,20 @@ def test_an_ollama_without_the_converter_is_refused_for_a_hub_model_and_not_for_
     assert planned({"chat": {**later, "model": "llama3.1:8b"}})
     with pytest.raises(Refusal, match="cannot be relied on to import"):
         planned({"chat": later})
+
+
+@pytest.mark.parametrize(
+    ("logged", "said"),
+    [
+        (
+            "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
+            "could not lock memory",
+        ),
+        ("RuntimeError: Error 802: system not yet initialized", "Start nvidia-fabricmanager"),
+        ("nvcc fatal   : Unknown option '--compress-mode=size'", "a CUDA toolkit of 12.8 or newer"),
+        ("OSError: [Errno 12] Cannot allocate memory", "ran out of main memory"),
+    ],
+)
+def test_a_fault_of_the_machine_gets_its_own_advice_and_no_other(logged, said):
+    (meaning,) = advice(f"loading\n{logged}\n")
+    assert said in meaning

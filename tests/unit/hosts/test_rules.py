@@ -8,7 +8,7 @@ from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.stack import Stack
 from inferstack.ssh import known_host_key
 from tests.testbed.needs import ROOT
-from tests.unit.hosts.building import LLAMA, described, planned
+from tests.unit.hosts.building import LLAMA, described, placed, planned
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
 SPLIT = {"chat": {"tensorParallelSize": 4, "pipelineParallelSize": 2}}
@@ -47,7 +47,9 @@ def test_a_host_key_is_taken_from_any_of_its_usual_lines(line):
         (None, {"hosts": [{"address": "a", "hostKey": "SHA256:abc"}]}, "is not a public host key"),
         (None, {"hosts": [{"address": "a", "privateAddress": "b"}]}, "is not an IP address"),
         (None, {"hosts": [{"address": "a", "gpuIndices": [0, 0, 1, 2]}]}, "is not 4 different GPU(s)"),
-        (None, {"gpu": "MI300X"}, "needs another build of vLLM"),
+        (None, {"hosts": [{"address": "a", "advertisedPorts": {"80": 4}}]}, "80 is not the port of the edge"),
+        (None, {"hosts": ["a", {"address": "b", "advertisedPorts": {8080: 4}}]}, "not the port of a gate"),
+        (None, {"hosts": [{"address": "localhost", "advertisedAddress": "a"}]}, "listens only on loopback"),
         (None, {"nodes": 3}, "says nodes: 3 but has 2 hosts"),
         (None, {"edgeHost": "10.0.0.9"}, "edgeHost: 10.0.0.9 is not one of its hosts"),
         (None, {"hosts": ["10.0.0.1", "localhost"]}, "localhost cannot be reached from an edge"),
@@ -130,3 +132,15 @@ def test_known_hosts_is_read_past_lines_of_other_kinds(tmp_path, monkeypatch):
     (tmp_path / ".ssh/known_hosts").write_text(f"@cert-authority * {KEY}\nbroken x y\n\n[a]:2222,b {KEY}\n")
     monkeypatch.setenv("HOME", str(tmp_path))
     assert [known_host_key("a", 2222), known_host_key("b", 22), known_host_key("a", 22)] == [KEY, KEY, None]
+
+
+def test_the_firewall_rules_name_what_a_host_advertises():
+    def rules(*hosts, **target):
+        return " ".join(planned({"chat": {"replicas": 2}}, hosts=hosts, **target).notes)
+
+    gate = placed(planned())["chat"][0][0].ports.gate
+    edge = {"address": "a", "advertisedAddress": "llm.example.com", "advertisedPorts": {"8080": 443}}
+    said = rules(edge, {"address": "b", "advertisedPorts": {gate: 40001}})
+    assert "TCP 443 (the endpoint, forwarded to 8080) on llm.example.com from your clients and where" in said
+    assert f"TCP 40001 (TLS, authenticated, forwarded to {gate}) on b from the edge's host a" in said
+    assert "from your clients." in rules("a", "b", privateEndpoint=True)

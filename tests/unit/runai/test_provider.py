@@ -1,7 +1,8 @@
 import pytest
 
 from inferstack.runai import request
-from inferstack.runai.workload_resources import InferenceProvider
+from inferstack.runai.asset_resources import DataSourceProvider
+from inferstack.runai.workload_resources import DownloadProvider, InferenceProvider
 from tests.testbed.runai.tenant import CLIENT_ID, CLIENT_SECRET, PROJECT
 from tests.unit.runai.conftest import planned, tenant_of
 
@@ -64,3 +65,10 @@ def test_delete_works_with_a_new_access_key_from_the_environment(fake, made, mon
     monkeypatch.setenv("RUNAI_CLIENT_SECRET", CLIENT_SECRET)
     InferenceProvider().delete(fake.tenant.live("llama").id, state)
     assert fake.tenant.live("llama") is None
+
+
+@pytest.mark.parametrize("provider", [DataSourceProvider, DownloadProvider, InferenceProvider])
+def test_a_cluster_that_is_too_old_for_what_is_sent_is_refused_before_anything_is_made(fake, provider):
+    fake.tenant.version = "2.23.17"
+    (failure,) = provider().check({}, {"tenant": tenant_of(fake), "clientSecret": CLIENT_SECRET}).failures
+    assert "runs Run:ai 2.23.17" in failure.reason and "Upgrade it to 2.24" in failure.reason

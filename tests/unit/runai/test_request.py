@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -111,3 +112,26 @@ def test_public_is_only_on_request_and_warned_of():
     assert spec_of()["servingPort"]["authorizationType"] == "authenticatedUsers"
     warnings = planned({"authorizationType": "public"}).deployments["llama"].warnings
     assert any("anyone who can reach" in warning for warning in warnings)
+
+
+def test_ray_is_refused_on_the_stock_image_which_lacks_it():
+    with pytest.raises(Refusal, match="ray needs Ray in the image"):
+        planned(launcher="ray")
+    assert planned(launcher="ray", image="example.com/vllm-with-ray:v0.35.0")
+
+
+def test_pods_with_rdma_devices_may_lock_memory_unless_an_older_lock_says_otherwise():
+    def capabilities(plan):
+        spec = request.inference_spec(plan)
+        return [spec[role]["security"].get("capabilities") for role in ("leader", "worker")]
+
+    devices = {"extendedResources": {"rdma/ib": 1}}
+    plan = planned(devices).deployments["llama"]
+    assert capabilities(plan) == [["IPC_LOCK"]] * 2
+    assert any("only for UID 0" in warning for warning in plan.warnings)
+    held = type(plan.defaults).model_validate(plan.defaults.model_dump(exclude={"lock_memory"}))
+    for other in (
+        replace(plan, defaults=held),
+        *(planned(it).deployments["llama"] for it in ({}, devices | {"lockMemory": False})),
+    ):
+        assert capabilities(other) == [None, None]

@@ -10,10 +10,12 @@ import pytest
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent.install import SUPERVISOR
-from inferstack.toolchain import download, ollama, pulumi
+from inferstack.toolchain import download, haproxy, ollama, pulumi, uv
 from inferstack.toolchain.cache import build_once
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.uv import UV_VERSION
+from tests.testbed.waiting import free_ports
+from tests.unit.hosts.building import program
 
 
 @pytest.fixture(autouse=True)
@@ -151,3 +153,42 @@ def test_a_failing_program_is_quoted_without_passwords():
 def test_hosts_get_the_versions_that_are_tested_here():
     assert f"supervisor=={importlib.metadata.version('supervisor')}" == SUPERVISOR
     assert importlib.metadata.version("uv") == UV_VERSION
+
+
+@pytest.mark.parametrize(("version", "used"), [("0.9.30", False), (UV_VERSION, True), ("0.14.0", False)])
+def test_an_installed_uv_is_used_only_in_the_range_that_is_known(tmp_path, monkeypatch, version, used):
+    found = program(tmp_path / "uv", f"echo uv {version}")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert (uv.ensure_uv() == found) == used
+
+
+def test_an_installed_haproxy_that_lacks_a_feature_is_passed_over_for_one_that_has_it(tmp_path, monkeypatch):
+    for folder, lua in (("a", "-LUA"), ("b", "+LUA")):
+        found = program(tmp_path / folder / "haproxy", f"echo HAProxy version 3.0.5 {lua} +OPENSSL +PROMEX")
+    monkeypatch.setenv("PATH", f"{tmp_path}/a:{tmp_path}/b")
+    assert haproxy.ensure_haproxy() == found
+
+
+def test_ollama_for_amd_is_both_of_its_archives_and_never_a_build_for_cuda(release, tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Linux")
+    monkeypatch.setattr(ollama, "find_program", lambda _: None)
+    # Stands in for conda-forge's zstd, so the archives need no compression.
+    zstd = program(tmp_path / "z std/bin/zstd", "cat")
+    monkeypatch.setattr(ollama, "conda_environment", lambda *_: zstd.parents[1])
+    with pytest.raises(Failure, match="Only that release has Ollama for AMD"):
+        ollama.ensure_ollama("0.24.0", gpu=True, amd=True)
+    folder, sums = tmp_path / "site/ollama/ollama/releases/download/v0.24.0", ""
+    folder.mkdir(parents=True)
+    for suffix, member in (("", "bin/ollama"), ("-rocm", "lib/ollama/rocm/libggml-hip.so")):
+        archive = folder / f"ollama-linux-{download.architecture()}{suffix}.tar.zst"
+        with tarfile.open(archive, "w") as packed:
+            packed.addfile(tarfile.TarInfo(member), io.BytesIO())
+        sums += f"{hashlib.sha256(archive.read_bytes()).hexdigest()}  ./{archive.name}\n"
+    (folder / "sha256sum.txt").write_text(sums)
+    found = ollama.ensure_ollama("0.24.0", gpu=True, amd=True)
+    assert found.exists() and (found.parent / "lib/ollama/rocm/libggml-hip.so").exists()
+
+
+def test_a_site_is_silent_only_if_it_gives_no_answer_at_all(release):
+    assert download.why_silent(f"{download.github()}/nothing-here") is None
+    assert "refused" in download.why_silent(f"http://127.0.0.1:{free_ports(1)}")

@@ -2,3 +2,6 @@
 
 FAILED = "inferstack: failed"
 """Starts the line on standard error that says why."""
+
+HostCheck = tuple[str, bool, str, str]
+"""The subject, whether it is well, what was found, and the fix."""

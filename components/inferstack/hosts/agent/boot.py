@@ -30,7 +30,7 @@ def enable(
     ]
     script = folder / "boot.sh"
     write_file(script, "\n".join(lines), 0o700)
-    if _has_systemd() and _lingers():
+    if has_systemd() and _lingers():
         write_file(_unit_file(name), unit_text(name, script, stop_seconds), 0o644)
         _systemctl("daemon-reload")
         _systemctl("enable", "--now", _unit_file(name).name)
@@ -78,7 +78,15 @@ WantedBy={"default.target" if os.geteuid() else "multi-user.target"}
 """
 
 
-def _has_systemd() -> bool:
+def locked_memory_limit() -> int | None:
+    """Of a unit, in bytes. A user's unit cannot go over the limit of that user's manager."""
+    if not os.geteuid():
+        return None
+    shown = run(["systemctl", "show", "--property=LimitMEMLOCK", "--value", f"user@{os.geteuid()}.service"])
+    return int(shown) if shown.strip().isdigit() else None
+
+
+def has_systemd() -> bool:
     return Path("/run/systemd/system").is_dir()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent.service import Service, all_services, home, read_json
@@ -17,6 +18,11 @@ def held_by(service: Service) -> list[int]:
     return list(read_json(service.folder / "gpus.json") or [])
 
 
+def handing_out() -> AbstractContextManager[None]:
+    """While this is held, no rank gets a GPU."""
+    return locked(home() / ".gpus.lock")
+
+
 def claim(
     service: Service, preferred: Sequence[int], pool: Sequence[int], wanted: Collection[str]
 ) -> list[int]:
@@ -24,7 +30,7 @@ def claim(
     stack = service.name.partition("/")[0]
     deadline = time.monotonic() + _RELEASE_SECONDS
     while True:
-        with locked(home() / ".gpus.lock"):
+        with handing_out():
             holders = [other for other in all_services() if other.name != service.name and held_by(other)]
             taken = {index for holder in holders for index in held_by(holder)}
             candidates = dict.fromkeys([*held_by(service), *preferred, *pool])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import socket
 import sys
 import time
@@ -10,9 +11,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from inferstack.engines.scripts.download import TRANSIENT
+from inferstack.engines.scripts.download import TRANSIENT, is_complete
 from inferstack.errors import Failure
-from inferstack.hosts.agent.service import home
+from inferstack.hosts.agent.service import home, inherited_environment
 from inferstack.toolchain import uv
 from inferstack.toolchain.cache import build_once, cache_dir, short_digest
 from inferstack.toolchain.ollama import ensure_ollama
@@ -20,6 +21,7 @@ from inferstack.toolchain.programs import ProgramFailed, run
 from inferstack.toolchain.vllm import ensure_cpu_vllm, ensure_vllm
 
 ENGINE_SCRIPTS = Path(__file__).parents[2] / "engines" / "scripts"
+HOST_SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 SUPERVISOR = "supervisor==4.3.0"
 HUB_CLIENT = "huggingface-hub==0.36.2"  # the last that runs on Python 3.9
@@ -32,7 +34,7 @@ def python_with(module: str, requirement: str, index_url: str | None) -> str:
         return sys.executable
 
     def build(folder: Path) -> None:
-        uv.create_environment(folder / "env", sys.executable)
+        uv.create_environment(folder / "env", sys.executable, index_url=index_url)
         uv.install(folder / "env", [requirement], index_url=index_url)
 
     name = f"{requirement.replace('==', '-')}-{short_digest(sys.executable, str(sys.version_info[:2]))}"
@@ -49,19 +51,40 @@ def engine_program(description: dict[str, Any]) -> Path:
         return ensure_ollama(
             wanted["version"],
             gpu=gpu,
+            amd=wanted.get("amd", False),
             any_installed=wanted["anyInstalled"],
             imports=description["model"]["kind"] != "ollama",
         )
     if wanted["environment"]:
         prefix = Path(wanted["environment"]).expanduser()
     elif gpu or wanted["wheelUrl"]:
-        requirement = wanted["wheelUrl"] or f"vllm=={wanted['version']}"
         prefix = ensure_vllm(
-            requirement, python=wanted["python"], ray=wanted["ray"], index_url=description["indexUrl"]
+            vllm_arguments(wanted), python=wanted["python"], index_url=description["indexUrl"]
         )
     else:
         prefix = ensure_cpu_vllm(wanted["version"])
     return prefix / "bin" / "vllm"
+
+
+def vllm_arguments(wanted: dict[str, Any]) -> list[str]:
+    """For `uv pip install`. They name the environment too, so the same settings must keep the same words."""
+    arguments = [wanted["wheelUrl"] or f"vllm=={wanted['version']}"]
+    arguments += [f"ray=={wanted['ray']}"] if wanted["ray"] else []
+    arguments += [f"--extra-index-url={index}" for index in wanted.get("indexes", ())]
+    return arguments + ([f"--torch-backend={wanted['torchBackend']}"] if wanted.get("torchBackend") else [])
+
+
+def engine_path(program: Path) -> str:
+    return os.pathsep.join([str(program.parent), "/usr/local/cuda/bin", "/usr/local/bin", os.defpath])
+
+
+def engine_environment(description: dict[str, Any], program: Path) -> dict[str, str]:
+    """What its ranks will run in, as far as finding libraries and compilers goes."""
+    return {**inherited_environment(), "PATH": engine_path(program), **description["env"]}
+
+
+def has_weights(model: dict[str, Any]) -> bool:
+    return all(is_complete(folder, []) for folder in fetched_folders(model))
 
 
 def model_cache(model: dict[str, Any]) -> Path:

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from inferstack.errors import Failure
@@ -27,6 +28,10 @@ def main(verb: str, description_text: str, request: dict[str, Any]) -> int:
     os.umask(0o022)
     if "home" in request:
         os.environ["INFERSTACK_HOME"] = request["home"]
+    if description.get("cache"):
+        cache = Path(description["cache"]).expanduser()
+        folders = {"INFERSTACK_CACHE": "", "UV_CACHE_DIR": "uv", "UV_PYTHON_INSTALL_DIR": "pythons"}
+        os.environ.update({name: str(cache / folder) for name, folder in folders.items()})
     try:
         answer = _VERBS[verb](unit.Unit(description, request), request)
     except (Failure, OSError) as error:

@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
-import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from inferstack.errors import Failure
-from inferstack.hosts.agent import gpus, install
+from inferstack.hosts.agent import HostCheck, gpu_checks, install, software_checks
 from inferstack.hosts.agent.mark import HOW_TO_COEXIST
 from inferstack.hosts.agent.ollama_store import bytes_to_import, import_level
+from inferstack.hosts.agent.reaching import why_unreachable
 from inferstack.hosts.agent.service import all_services, home, port_problem
 from inferstack.hosts.agent.unit import AgentRequest, Unit, resolved_address
 from inferstack.ownership import how_to_take_over
 from inferstack.toolchain.cache import cache_dir
-from inferstack.toolchain.programs import run
-
-HostCheck = tuple[str, bool, str, str]
-"""The subject, whether it is well, what was found, and the fix."""
 
 _GIB = 2**30
 _SERVICE_BYTES = 128 * 2**20
-_CUDA_ENGINE_BYTES = 12 * _GIB
-_OLDEST_DRIVER_BY_CUDA = {11: 450, 12: 525, 13: 580}
-_MEMORY_TOLERANCE = 0.97
+# While it is installed, by the name of its folder in the cache. The first that matches counts.
+_PROGRAM_BYTES = {
+    "vllm-cpu-": 4 * _GIB,
+    "vllm-": 12 * _GIB,
+    "ollama-.*-(gpu|rocm)": 6 * _GIB,
+    "haproxy": _GIB,
+}
 _SMALLEST_QUANTIZED_SHARE = 0.25
 
 
 def check(unit: Unit, request: AgentRequest) -> dict[str, Any]:
-    findings = [*_owner(unit, request), *_ports(unit), *_disk(unit), *_peers(request.get("peers", []))]
+    findings = [*_owner(unit, request), *_ports(unit), *_peers(request.get("peers", []))]
+    try:
+        missing = software_checks.missing_programs(unit)
+    except Failure as error:
+        missing, (found, _, fix) = [], str(error).partition("\n")
+        findings.append(("programs", False, found, fix.strip()))
+    findings += [*_disk(unit, missing), *software_checks.check(unit, missing)]
     facts = {}
     if unit.ranks:
-        findings += [*_gpus(unit), *_memory(unit), *_paths(unit)]
+        findings += [
+            *(gpu_checks.check(unit) if unit.description["gpuPool"] else ()),
+            *_memory(unit),
+            *_paths(unit),
+        ]
         facts = {
             "address": resolved_address(unit.description["address"]),
             "weights": str(install.weights_path(unit.description["model"])),
@@ -76,30 +87,35 @@ def _ports(unit: Unit) -> Iterator[HostCheck]:
     yield "ports", not found, found or "its ports are free", f"Stop what holds it, or change {setting}."
 
 
-def _disk(unit: Unit) -> Iterator[HostCheck]:
+def _disk(unit: Unit, missing: list[str]) -> Iterator[HostCheck]:
     needs = [(home(), _SERVICE_BYTES)]
+    for name in missing:
+        needs += [(cache_dir(), size) for start, size in _PROGRAM_BYTES.items() if re.match(start, name)][:1]
     if unit.ranks:
-        model, wanted = unit.description["model"], unit.description["install"]
+        model = unit.description["model"]
         needed = bytes_to_import(model) if "ollama" in model else 0
         if model["kind"] == "hub":
             files = [each for folder in install.fetched_folders(model) for each in folder.rglob("*")]
             have = sum(each.stat().st_size for each in files if each.is_file())
             needed += max(0, (model["bytes"] or 0) - have)
         needs += [(install.model_cache(model), needed)] * bool(needed)
-        installed = wanted.get("environment") or any(
-            cache_dir().glob(f"tools/{wanted['engine']}-*/.complete")
-        )
-        if wanted["engine"] == "vllm" and not installed:
-            needs.append((cache_dir(), _CUDA_ENGINE_BYTES))
     by_disk: dict[int, tuple[Path, int]] = {}
     for folder, size in needs:
-        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        existing = _nearest(folder)
         first, total = by_disk.get(existing.stat().st_dev, (existing, 0))
         by_disk[existing.stat().st_dev] = (first, total + size)
     for folder, size in by_disk.values():
         free = shutil.disk_usage(folder).free
         found = f"the disk at {folder} has {free / _GIB:.2f} GiB free, and {size / _GIB:.2f} GiB are needed"
-        yield "disk", free >= size, found, "Free some space, or set the target's modelDirectory."
+        fix = "Free some space, or set the target's cacheDirectory, or modelDirectory for the weights alone."
+        yield "disk", free >= size, found, fix
+    for existing in {_nearest(folder) for folder, _ in needs}:
+        if not os.access(existing, os.W_OK):
+            yield "disk", False, f"this user cannot write to {existing}", "Give it to this user with `chown`."
+
+
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if os.path.exists(path))
 
 
 def _memory(unit: Unit) -> Iterator[HostCheck]:
@@ -131,66 +147,14 @@ def _paths(unit: Unit) -> Iterator[HostCheck]:
             yield "environment", there, found, f"Install {name} there, or remove python.environment."
 
 
-def _gpus(unit: Unit) -> Iterator[HostCheck]:
-    description, pool = unit.description, unit.description["gpuPool"]
-    if not pool:
-        return
-    if not pool["nvidia"]:
-        there = Path("/dev/kfd").exists()
-        yield "GPUs", there, f"/dev/kfd {'exists' if there else 'is missing'}", "Install the ROCm driver."
-        return
-    try:
-        listed = run(
-            ["nvidia-smi", "--query-gpu=index,memory.total,driver_version,name", "--format=csv,noheader"]
-        )
-    except Failure as error:
-        yield "GPUs", False, " ".join(str(error).split()), "Install the NVIDIA driver, or say `gpu: none`."
-        return
-    cards = {
-        int(row[0]): row for row in (line.split(", ", 3) for line in listed.splitlines()) if len(row) == 4
-    }
-    missing = [index for index in pool["indices"] if index not in cards]
-    found = f"it has {len(cards)} GPU(s), and the target uses numbers {pool['indices']}"
-    yield "GPUs", not missing, found, "Correct gpusPerNode or gpuIndices."
-    for memory, driver, name in sorted({tuple(cards[i][1:]) for i in pool["indices"] if i in cards}):
-        gib = int(memory.split()[0]) / 1024 if memory[0].isdigit() else pool["memoryGiB"]
-        found = (
-            f"{name} has {gib:.1f} GiB, and the plan counts on {pool['memoryGiB']} ({description['gpuType']})"
-        )
-        yield "GPU type", gib >= pool["memoryGiB"] * _MEMORY_TOLERANCE, found, "Correct the target's gpu."
-        oldest = _OLDEST_DRIVER_BY_CUDA.get(pool["cudaMajorVersion"])
-        if oldest:
-            found = f"its driver is {driver}, and CUDA {pool['cudaMajorVersion']} needs {oldest} or newer"
-            fix = "Upgrade the driver, or choose an engineVersion or python.wheelUrl built for an older CUDA."
-            yield "driver", int(driver.split(".")[0]) >= oldest, found, fix
-    if description["install"]["engine"] == "vllm":
-        compiler = description["env"].get("CC") or shutil.which("gcc") or shutil.which("clang")
-        found = f"Triton builds its launchers with {compiler or 'a C compiler, and there is none'}"
-        yield "compiler", bool(compiler), found, "Install gcc."
-    others = [each for each in all_services() if each.folder.parent.parent != unit.folder.parent]
-    free = set(pool["indices"]) - {index for other in others for index in gpus.held_by(other)}
-    need = sum(len(rank["gpus"]) for rank in unit.ranks.values())
-    found = f"other stacks leave {len(free)} GPU(s), and it needs {need}"
-    yield "free GPUs", len(free) >= need, found, "Scale one of the stacks down."
-
-
 def _peers(peers: list[list[Any]]) -> Iterator[HostCheck]:
     """A refusal proves the way open, and nothing listens yet."""
 
     def reach(peer: list[Any]) -> HostCheck:
         address, port = peer
-        try:
-            socket.create_connection((address, port), timeout=8).close()
-        except ConnectionRefusedError:
-            pass
-        except OSError as error:
+        if cause := why_unreachable(address, port, refusal_will_do=True):
             fix = "Apply the firewall rules that `inferstack plan` lists, and check the address."
-            return (
-                "network",
-                False,
-                f"it cannot reach {address} on port {port}: {error.strerror or error}",
-                fix,
-            )
+            return "network", False, f"it cannot reach {address} on port {port}: {cause}", fix
         return "network", True, f"it reaches {address} on port {port}", ""
 
     with ThreadPoolExecutor(max_workers=32) as pool:

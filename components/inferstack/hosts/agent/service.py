@@ -58,6 +58,18 @@ def port_problem(address: str, port: int) -> str | None:
     return None
 
 
+def inherited_environment() -> dict[str, str]:
+    """What a service gets of the login's."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
+def _parent_of(pid: int) -> int:
+    """A container may have no `ps`, and macOS has no /proc."""
+    if Path("/proc/self/stat").exists():
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    return int(run(["ps", "-o", "ppid=", "-p", str(pid)]))
+
+
 class Service:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -181,8 +193,8 @@ class Service:
         # Only HAProxy's master, which is supervisord's child, takes the signal.
         before = run_service.marked_processes(run_service.MARKER, self.folder)
         for pid in before:
-            with contextlib.suppress(Failure):  # it has just ended
-                if int(run(["ps", "-o", "ppid=", "-p", str(pid)])) in self._supervisors():
+            with contextlib.suppress(Failure, OSError):  # it has just ended
+                if _parent_of(pid) in self._supervisors():
                     os.kill(pid, signal.SIGUSR2)
         for _ in range(100):
             if set(run_service.marked_processes(run_service.MARKER, self.folder)) - set(before):
@@ -196,8 +208,7 @@ class Service:
         with contextlib.suppress(FileNotFoundError):
             (self.folder / "service.log").replace(self.folder / "previous.log")
         write_file(self.folder / "supervisord.conf", self._supervisor_config(service))
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env[_SUPERVISOR_MARKER] = str(self.folder)
+        env = {**inherited_environment(), _SUPERVISOR_MARKER: str(self.folder)}
         command = [service["python"], "-m", "supervisor.supervisord", "-c", "supervisord.conf"]
         managed = service["startAtBoot"] and boot.enable(
             self.name, self.folder, command, env, service["stopSeconds"]

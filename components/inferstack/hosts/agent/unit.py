@@ -12,14 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from inferstack.engines.scripts.download import is_complete
 from inferstack.errors import Failure
-from inferstack.hosts.agent import gpus, install
+from inferstack.hosts.agent import gpus, install, proof
 from inferstack.hosts.agent.mark import Mark
 from inferstack.hosts.agent.ollama_store import ensure_store, is_verified
 from inferstack.hosts.agent.rank_inputs import CACHE_MARK, rank_inputs
 from inferstack.hosts.agent.service import Service, all_services, home, read_json
-from inferstack.toolchain.cache import write_file
+from inferstack.toolchain.cache import say, write_file
 from inferstack.toolchain.haproxy import ensure_haproxy
 
 AgentRequest = dict[str, Any]
@@ -58,7 +57,11 @@ class Unit:
         how = {"python": install.supervisor_python(description), "startAtBoot": description["startAtBoot"]}
         how["stopSeconds"] = description["stopSeconds"]
         haproxy = str(ensure_haproxy()) if self.proxies else ""
-        installed = self._install_engine(request) if self.ranks else None
+        installed = None
+        if self.ranks:
+            program = self._install_engine()
+            how["warnings"] = proof.prove(description, program)
+            installed = program, self._fetch_model(program, request)
         with self.mark.held():
             self._stage(files, how, haproxy, installed)
         self._remove(each for each in self._present() if each.folder.name not in {*self.ranks, *self.proxies})
@@ -92,6 +95,9 @@ class Unit:
                 variable = "HIP_VISIBLE_DEVICES" if pool and not pool["nvidia"] else "CUDA_VISIBLE_DEVICES"
                 env = {variable: ",".join(map(str, chosen)) or "-1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
                 env["INFERSTACK_OWNER_FILE"] = str(self.mark.file)
+                env.update(proof.toolkit_settings(self.description, Path(service.staged["needs"][0])))
+                for warning in service.staged.get("warnings", ()):
+                    say(f"warning: on {self.description['host']}, {warning}")
             service.start(env)
 
     def stop(self, request: AgentRequest) -> None:
@@ -117,8 +123,7 @@ class Unit:
         if not self.ranks:
             return True
         model = self.description["model"]
-        fetched = all(is_complete(folder, []) for folder in install.fetched_folders(model))
-        return fetched and ("ollama" not in model or is_verified(model))
+        return install.has_weights(model) and ("ollama" not in model or is_verified(model))
 
     def _present(self) -> list[Service]:
         return [each for each in all_services() if each.folder.parent == self.folder]
@@ -134,15 +139,18 @@ class Unit:
         digest = hashlib.sha256(text.encode()).hexdigest()
         return {"owner": self._owner, "digest": digest}
 
-    def _install_engine(self, request: AgentRequest) -> tuple[Path, Path]:
-        """The engine's program, and the folder from which it loads the model."""
-        description, model = self.description, self.description["model"]
-        program = install.engine_program(description)
+    def _install_engine(self) -> Path:
+        program = install.engine_program(self.description)
         if not program.exists():
             raise Failure(f"{program} does not exist. Check the target's python.environment.")
+        return program
+
+    def _fetch_model(self, program: Path, request: AgentRequest) -> Path:
+        """The folder from which the engine loads it."""
+        model = self.description["model"]
         in_use = [path for each in self._present() if each.ready for path in each.active["needs"]]
-        install.fetch_weights(description, program, request.get("hubToken"), in_use)
-        return program, ensure_store(program, model) if "ollama" in model else install.weights_path(model)
+        install.fetch_weights(self.description, program, request.get("hubToken"), in_use)
+        return ensure_store(program, model) if "ollama" in model else install.weights_path(model)
 
 
 def resolved_address(address: str) -> str:
@@ -161,9 +169,7 @@ def _stage_rank(
     how: dict[str, Any],
 ) -> None:
     argv = [str(program), *inputs["argv"][1:]]
-    env = {
-        "PATH": os.pathsep.join([str(program.parent), "/usr/local/cuda/bin", "/usr/local/bin", os.defpath])
-    }
+    env = {"PATH": install.engine_path(program)}
     if "ollama" in inputs["model"]:
         env.update(OLLAMA_MODELS=str(weights), HOME=str(weights))
     else:

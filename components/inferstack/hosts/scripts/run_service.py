@@ -65,9 +65,11 @@ def main() -> None:
     # Without SPT_NOENV, a process that sets its title overwrites the environment that we find it by.
     env.update({MARKER: str(folder), "SPT_NOENV": "1"})
     env.pop("INFERSTACK_SUPERVISOR", None)
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with contextlib.suppress(ValueError, OSError):  # the usual 1024 are too few for Ray and for many streams
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # The usual 1024 files are too few for Ray and for many streams, and RDMA locks its buffers.
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):
+        most = resource.getrlimit(limit)[1]
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(limit, (most, most))
     os.chdir(folder / "active")
     os.execve(service["command"][0], service["command"], env)
 
