@@ -18,7 +18,7 @@ from inferstack.toolchain.programs import all_programs, find_program, glibc_vers
 
 OLDEST_HAPROXY = (2, 6)
 LIBRARIES = ("openssl=3", "pcre2=10", "lua=5.4")
-BUILD_TOOLS = ("gcc=14", "make")
+BUILD_TOOLS = ("gcc=14", f"sysroot_linux-{download.architecture('64', 'aarch64')}=2.28", "make")
 
 _FEATURES = ("OPENSSL", "LUA", "PROMEX")
 _GLIBC_OF_DEBIAN_12 = (2, 36)
@@ -108,15 +108,16 @@ def _build_from_source(folder: Path) -> None:
         "TARGET": "osx" if mac else "linux-glibc",
         "CC": "cc" if mac else "gcc",
         **{f"USE_{feature}": "1" for feature in (*_FEATURES, "PCRE2", "PCRE2_JIT")},
-        **{f"{library}_INC": "../libraries/include" for library in ("SSL", "LUA", "PCRE2")},
-        **{f"{library}_LIB": "../libraries/lib" for library in ("SSL", "LUA", "PCRE2")},
+        **dict.fromkeys(("SSL_INC", "LUA_INC"), "../libraries/include"),
+        **dict.fromkeys(("SSL_LIB", "LUA_LIB"), "../libraries/lib"),
+        "PCRE2DIR": "../libraries",
         "USE_LIBCRYPT": "",
         "USE_CRYPT_H": "",
         "LUA_LIB_NAME": "lua",
         "PCRE2_LDFLAGS": "-lpcre2-8",
         "ADDLIB": f"-Wl,-rpath,{shlex.quote(str(libraries / 'lib')).replace('$', '$$')}",
     }
-    path = os.pathsep.join([str(tools / "bin"), str(libraries / "bin"), *os.get_exec_path()])
+    path = os.pathsep.join([str(tools / "bin"), *os.get_exec_path()])
     command = [
         "make",
         f"-j{os.cpu_count()}",
