@@ -91,7 +91,7 @@ def test_a_container_with_no_package_lists_unpacks_debians_haproxy(tmp_path):
     mount --bind -o ro "$0" "$1" && cd "$1"
     mount --rbind /dev dev && mount --bind -o ro {ROOT}/components mnt
     for empty in tmp var/lib/apt/lists var/cache/apt; do mount -t tmpfs tmpfs $empty; done
-    exec chroot --userspec={UID} . env HOME=/tmp python3 -Bc "$2"
+    exec chroot --userspec={UID}:{UID} . env HOME=/tmp python3 -Bc "$2"
     """
     code = (
         "import sys, types; sys.modules['inferstack'] = top = types.ModuleType('inferstack');"

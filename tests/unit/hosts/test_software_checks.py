@@ -28,6 +28,7 @@ def installed(unit):
     ("site", "settings", "said"),
     [
         ("huggingface", ({}, {}), "for the weights: timed out"),
+        ("ollama.ai", ({"engine": "ollama", "model": "llama3.1:8b"}, {}), "for the weights"),
         ("flashinfer", ({}, {}), "set python.downloadKernels to false"),
         ("wheels.vllm.ai/0.32.0/cu129", CUDA_12, "name a mirror in python.extraIndexUrl"),
         ("pytorch", CUDA_12, "for torch"),

@@ -15,6 +15,7 @@ from typing import Any
 
 from inferstack.errors import Failure
 from inferstack.hosts.agent import HostCheck, boot, install, proof
+from inferstack.hosts.agent.ollama_store import bytes_to_import
 from inferstack.hosts.agent.unit import Unit
 from inferstack.toolchain import conda, download, haproxy, uv
 from inferstack.toolchain.cache import missing_for
@@ -26,6 +27,7 @@ ROOT = Path("/")
 KERNELS_SITE = "https://flashinfer.ai/whl"
 
 _TORCH_SITE, _HUB = "https://download.pytorch.org/whl", "https://huggingface.co"
+_OLLAMA_REGISTRY = "https://registry.ollama.ai"
 _MIB = 2**20
 _LEAST_SHARED_MEMORY, _LEAST_LOCKED_MEMORY = 256 * _MIB, 1024 * _MIB
 """One of vLLM's queues between its processes takes 240 MiB."""
@@ -62,11 +64,7 @@ def check(unit: Unit, missing: list[str]) -> Iterator[HostCheck]:
         )
     if not unit.ranks:
         return
-    if not install.has_weights(description["model"]):
-        hub = description["model"]["hubEndpoint"] or os.environ.get("HF_ENDPOINT") or _HUB
-        subject, ok, found, fix = _site(hub, "the weights", "set the target's hubEndpoint")
-        # The Hub's client brings certificate authorities of its own.
-        yield subject, ok or "CERTIFICATE_VERIFY_FAILED" in found, found, fix
+    yield from _weights(description["model"])
     if description["install"]["engine"] == "vllm" and description["gpuPool"]:
         yield from _for_vllm(description, _has(missing, "vllm"))
         yield from _limits(description)
@@ -89,6 +87,18 @@ def _sources(description: dict[str, Any], missing: list[str]) -> Iterator[HostCh
         yield _site(haproxy.source_site(), "HAProxy's source", "install HAProxy 2.6 or newer, with Lua")
         if not conda.installed_installer():
             yield _site(github, "micromamba, to build HAProxy", mirror)
+
+
+def _weights(model: dict[str, Any]) -> Iterator[HostCheck]:
+    if model["kind"] == "hub" and not install.has_weights(model):
+        site, otherwise = model["hubEndpoint"] or os.environ.get("HF_ENDPOINT") or _HUB, "set hubEndpoint"
+    elif model["kind"] == "ollama" and model["location"].count("/") < 2 and bytes_to_import(model):
+        site, otherwise = _OLLAMA_REGISTRY, "name a Hub model or a folder"
+    else:
+        return
+    subject, ok, found, fix = _site(site, "the weights", otherwise)
+    # Their clients may trust other certificate authorities than this Python does.
+    yield subject, ok or "CERTIFICATE_VERIFY_FAILED" in found, found, fix
 
 
 def _for_vllm(description: dict[str, Any], is_missing: bool) -> Iterator[HostCheck]:
