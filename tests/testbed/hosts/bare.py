@@ -20,7 +20,7 @@ from tests.testbed.hosts.machine import UID, USER, Machine
 
 
 def debian(release):
-    """With sshd and Python, and no pip, compiler, ps, cron or running systemd."""
+    """With sshd and Python, and no pip, compiler, cron or running systemd."""
 
     def build(folder):
         packages = "--include=python3,openssh-server,ca-certificates"

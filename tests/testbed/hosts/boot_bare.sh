@@ -16,4 +16,5 @@ mount --bind -o ro "$tools" "$root$tools"
 mount --bind "$host/home" "$root/home/tester"
 mount --bind "$host/bin" "$root/usr/local/bin"
 mount --bind "$host/passwd" "$root/etc/passwd"
+mount --bind /dev/null "$root/bin/ps"
 exec chroot "$root" /usr/sbin/sshd -D -e -f /run/host/sshd_config

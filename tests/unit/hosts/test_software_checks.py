@@ -47,6 +47,12 @@ def test_with_an_index_and_a_hub_of_the_users_no_public_site_is_needed(host):
     assert host.refusals(CUDA_12[0], hubEndpoint="http://mirror", python=python) == ""
 
 
+def test_a_model_in_a_bucket_needs_no_hub(host):
+    host.silent.add("huggingface")
+    model = {**host.unit().description["model"], "location": "s3://bucket/model"}
+    assert list(software_checks._weights(model)) == []
+
+
 def test_a_host_with_no_haproxy_package_must_reach_what_builds_it(host, monkeypatch):
     monkeypatch.setattr(haproxy, "all_programs", lambda _: ())
     monkeypatch.setattr(conda, "installed_installer", lambda: None)

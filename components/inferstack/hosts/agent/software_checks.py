@@ -44,7 +44,9 @@ def missing_programs(unit: Unit) -> list[str]:
             haproxy.ensure_haproxy()
         if unit.ranks:
             install.engine_program(description)
-            if "ollama" in description["model"] and not install.has_weights(description["model"]):
+            if "s3" in description["model"]:
+                install.s3_python(description)
+            elif "ollama" in description["model"] and not install.has_weights(description["model"]):
                 install.python_with("huggingface_hub", install.HUB_CLIENT, description["indexUrl"])
 
     missing = missing_for(everything)
@@ -90,7 +92,11 @@ def _sources(description: dict[str, Any], missing: list[str]) -> Iterator[HostCh
 
 
 def _weights(model: dict[str, Any]) -> Iterator[HostCheck]:
-    if model["kind"] == "hub" and not install.has_weights(model):
+    if (
+        model["kind"] == "hub"
+        and not model["location"].startswith("s3://")
+        and not install.has_weights(model)
+    ):
         site, otherwise = model["hubEndpoint"] or os.environ.get("HF_ENDPOINT") or _HUB, "set hubEndpoint"
     elif model["kind"] == "ollama" and model["location"].count("/") < 2 and bytes_to_import(model):
         site, otherwise = _OLLAMA_REGISTRY, "name a Hub model or a folder"

@@ -149,7 +149,7 @@ class Unit:
         """The folder from which the engine loads it."""
         model = self.description["model"]
         in_use = [path for each in self._present() if each.ready for path in each.active["needs"]]
-        install.fetch_weights(self.description, program, request.get("hubToken"), in_use)
+        install.fetch_weights(self.description, program, request, in_use)
         return ensure_store(program, model) if "ollama" in model else install.weights_path(model)
 
 
