@@ -213,10 +213,9 @@ def _free_gib_needed(plan: DeploymentPlan, total_gib: float) -> float:
 def _install(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Description:
     chosen = {"engine": plan.spec.engine, "version": plan.engine_version}
     if plan.spec.engine == "ollama":
-        # A rank restarts when any of this changes, so what the usual case does not need is left out.
-        amd = {"amd": True} if plan.gpu and plan.gpu.amd else {}
-        return {**chosen, **amd, "anyInstalled": host.is_local and not plan.spec.engine_version}
+        return {**chosen, "anyInstalled": host.is_local and not plan.spec.engine_version}
     python, build = target.python, vllm_build(plan, target.python)
+    # A rank restarts when any of this changes, so what the usual case does not need is left out.
     unusual = {"indexes": list(build.indexes), "torchBackend": build.torch_backend}
     return {
         **chosen,

@@ -82,7 +82,7 @@ def pod_problems(plan: DeploymentPlan) -> Iterator[Problem]:
             "Give a version or a digest.",
         )
     rdma = plan.target_as(KubernetesTarget).rdma
-    if rdma and rdma.is_efa and uses_rdma(plan) and stock:
+    if rdma and rdma.is_efa and uses_rdma(plan) and _STOCK_IMAGE.fullmatch(plan.image):
         yield Problem(
             f"targets.{plan.target_name}.rdma",
             f"is EFA, and {plan.image} lacks its libraries, so NCCL would use TCP.",

@@ -1,13 +1,16 @@
 import os
+import shutil
 import socket
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 from inferstack.hosts.agent import gpu_checks, preflight, software_checks
 from inferstack.hosts.agent.unit import Unit
-from inferstack.toolchain import download
+from inferstack.toolchain import download, ollama
 from tests.testbed.hosts.gpus import H100, install_driver
+from tests.testbed.needs import require
 from tests.unit.hosts.building import described, planned
 
 
@@ -15,6 +18,7 @@ from tests.unit.hosts.building import described, planned
 def host(tmp_path, monkeypatch):
     """A host with four H100s and room on its disk. `silent` holds parts of the URLs that it cannot reach."""
     programs, root, silent = tmp_path / "bin", tmp_path / "root", set()
+    require(sys.platform == "linux" and shutil.which("gcc"), "made-up GPUs need Linux and gcc")
     programs.mkdir()
     monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(programs))
@@ -43,6 +47,7 @@ def host(tmp_path, monkeypatch):
     monkeypatch.setenv("INFERSTACK_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("shutil.disk_usage", disk_usage)
     monkeypatch.setattr(socket, "create_connection", None)
+    monkeypatch.setattr(ollama, "find_program", lambda _: None)
     monkeypatch.setattr(preflight, "port_problem", lambda *_: None)
     monkeypatch.setattr(software_checks, "glibc_version", lambda: state.glibc)
     monkeypatch.setattr(software_checks, "_why_silent", software_checks._why_silent.__wrapped__)

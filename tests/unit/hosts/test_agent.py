@@ -100,7 +100,7 @@ def test_an_ollama_without_the_converter_is_refused_for_a_hub_model_and_not_for_
             "NCCL WARN Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
             "could not lock memory",
         ),
-        ("RuntimeError: Error 802: system not yet initialized", "Start nvidia-fabricmanager"),
+        ("RuntimeError: Error 802: system not yet initialized", "Start the nvidia-fabricmanager"),
         ("nvcc fatal   : Unknown option '--compress-mode=size'", "a CUDA toolkit of 12.8 or newer"),
         ("OSError: [Errno 12] Cannot allocate memory", "ran out of main memory"),
     ],

@@ -2,6 +2,7 @@ import pytest
 
 from inferstack.errors import Refusal
 from inferstack.hosts.agent.install import vllm_arguments
+from inferstack.hosts.agent.software_checks import missing_programs
 from tests.unit.hosts.building import described, planned
 
 WHEELS = "--extra-index-url=https://wheels.vllm.ai"
@@ -60,6 +61,6 @@ def test_a_build_that_does_not_exist_is_refused(gpu, version, python, said):
         install(gpu, version, **python)
 
 
-def test_ollama_is_told_of_an_amd_card():
-    plan = planned({"chat": {"engine": "ollama", "model": "llama3.1:8b"}}, gpu="MI300X")
-    assert described(plan)["10.0.0.1"]["install"]["amd"]
+def test_ollama_is_installed_for_the_cards_vendor(host):
+    for gpu, name in (("MI300X", "ollama-0.24.0-rocm"), ("H200", "ollama-0.24.0-gpu")):
+        assert name in missing_programs(host.unit({"engine": "ollama", "model": "llama3.1:8b"}, gpu=gpu))

@@ -1,14 +1,11 @@
 """What `nvidia-smi`, the driver and the kernel say is made up here, in their own formats."""
 
 import os
-import sys
 
 import pytest
 
 from inferstack.hosts.agent import gpus
 from inferstack.hosts.agent.service import Service, home
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="GPU hosts run Linux")
 
 HIDDEN = "[Insufficient Permissions]"
 A100 = {"name": "NVIDIA A100-SXM4-80GB", "memory__total": "81920 MiB", "compute_cap": "8.0"}

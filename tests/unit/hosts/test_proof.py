@@ -1,6 +1,5 @@
 """The real script runs in a real environment, whose torch and vLLM are stand-ins."""
 
-import sys
 import venv
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from inferstack.hosts.agent import gpus, install, proof
 from inferstack.hosts.agent.service import Service, home
 from tests.testbed.hosts.gpus import python_files
 from tests.unit.hosts.building import program
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="GPU hosts run Linux")
 
 
 @pytest.fixture

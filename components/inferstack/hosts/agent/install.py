@@ -54,13 +54,17 @@ def s3_python(description: dict[str, Any]) -> str:
     return _environment_with([HUB_CLIENT, S3_CLIENT], description["indexUrl"])
 
 
+def has_amd_gpus(description: dict[str, Any]) -> bool:
+    return bool(description["gpuPool"]) and not description["gpuPool"]["nvidia"]
+
+
 def engine_program(description: dict[str, Any]) -> Path:
     wanted, gpu = description["install"], description["gpuPool"] is not None
     if wanted["engine"] == "ollama":
         return ensure_ollama(
             wanted["version"],
             gpu=gpu,
-            amd=wanted.get("amd", False),
+            amd=has_amd_gpus(description),
             any_installed=wanted["anyInstalled"],
             imports=description["model"]["kind"] != "ollama",
         )

@@ -83,7 +83,7 @@ def _sources(description: dict[str, Any], missing: list[str]) -> Iterator[HostCh
         yield _site(description["indexUrl"], "Python packages", "correct python.indexUrl")
     if _has(missing, "uv") and not uv.any_installer():
         yield _site(github, "uv", f"run {how_to_install('python3-pip')}")
-    if _has(missing, "ollama") and (description["install"].get("amd") or not conda.installed_installer()):
+    if _has(missing, "ollama") and (install.has_amd_gpus(description) or not conda.installed_installer()):
         yield _site(github, "Ollama", mirror)
     if _has(missing, "haproxy") and not haproxy.is_packaged():
         yield _site(haproxy.source_site(), "HAProxy's source", "install HAProxy 2.6 or newer, with Lua")
