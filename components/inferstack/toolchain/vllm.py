@@ -23,7 +23,9 @@ def ensure_vllm(arguments: Sequence[str], *, python: str, index_url: str | None 
 
     def build(folder: Path) -> None:
         uv.create_environment(folder / "env", python, index_url=index_url)
-        uv.install(folder / "env", arguments, index_url=index_url)
+        # Where no wheel fits the host, uv would start to compile vLLM, which takes hours.
+        wheel_only = ["--only-binary=vllm"] * arguments[0].startswith("vllm==")
+        uv.install(folder / "env", [*wheel_only, *arguments], index_url=index_url)
 
     return build_once(f"vllm-{short_digest(python, index_url or '', *arguments)}", build) / "env"
 

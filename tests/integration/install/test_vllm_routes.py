@@ -9,6 +9,7 @@ import pytest
 
 from inferstack import versions
 from inferstack.hosts.agent.install import vllm_arguments
+from inferstack.hosts.agent.software_checks import oldest_glibc
 from inferstack.hosts.builds import LAST_FOR_CUDA_12, ROCM_VARIANTS
 from inferstack.toolchain import download, uv
 from inferstack.toolchain.vllm import cpu_arguments
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.thorough
 RAY = {"launcher": "ray"}
 ROUTES = {
     "CUDA 13": (RAY, {}),
-    "CUDA 12 from PyPI": ({**RAY, "engineVersion": "0.19.1"}, {}),
+    "CUDA 12 from PyPI": ({**RAY, "engineVersion": "0.11.0"}, {}),
     "CUDA 12": ({**RAY, "engineVersion": LAST_FOR_CUDA_12}, {"python": {"cudaMajorVersion": 12}}),
     "ROCm": (RAY, {"gpu": "MI300X"}),
 }
@@ -64,7 +65,7 @@ def test_it_resolves_on_the_oldest_glibc_that_the_checks_let_through(name, machi
     arguments, python, pool = route(name)
     if any(versions.VLLM_WHEELS in word for word in arguments):
         needs_the_makers_index()
-    done = resolve(arguments, python, pool["oldestGlibc"], machine)
+    done = resolve(arguments, python, oldest_glibc(pool, machine), machine)
     assert re.search(has, done.stdout), done.stderr
 
 

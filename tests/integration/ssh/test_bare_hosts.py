@@ -29,6 +29,7 @@ def root():
 
 
 def test_a_bare_host_builds_haproxy_and_serves_a_real_model(tmp_path):
+    debian("bullseye")  # a site has no route out
     served, wheels = mirrors(), real_wheels(SUPERVISOR, HUB_CLIENT, python="3.9")
     with open_site(tmp_path, 1, BareMachine) as site:
         (machine,) = site.machines
@@ -40,7 +41,9 @@ def test_a_bare_host_builds_haproxy_and_serves_a_real_model(tmp_path):
         }
         project = site.project("bare", config)
 
+        machine.run("mount", "-t", "tmpfs", "tmpfs", machine.folder / "root/usr/lib/python3.9/distutils")
         said = project.failed_up()
+        assert "`sudo apt-get install python3-distutils`" in said
         assert [
             what for what in ("for uv", "for HAProxy's source", "for micromamba") if what not in said
         ] == []

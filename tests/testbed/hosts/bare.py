@@ -24,6 +24,7 @@ def debian(release):
 
     def build(folder):
         packages = "--include=python3,openssh-server,ca-certificates"
+        packages += ",python3-distutils" * (release == "bullseye")
         # In a mount namespace, so that an interrupted run leaves no /proc or /sys mounted under the cache.
         run(["unshare", "--mount", "debootstrap", "--variant=minbase", packages, release, folder / "root"])
 

@@ -9,6 +9,7 @@ import resource
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,9 @@ def check(unit: Unit, missing: list[str]) -> Iterator[HostCheck]:
             f"it {'lacks ' + absent if absent else 'has tar'}",
             f"Run {how_to_install(absent)}.",
         )
+    if _has(missing, "supervisor|huggingface") and _lacks_distutils():
+        found = "its Python has no distutils, without which uv cannot use a Python before 3.10"
+        yield "programs", False, found, f"Run {how_to_install('python3-distutils')}."
     if not unit.ranks:
         return
     yield from _weights(description["model"])
@@ -74,6 +78,14 @@ def check(unit: Unit, missing: list[str]) -> Iterator[HostCheck]:
 
 def _has(missing: list[str], names: str) -> bool:
     return any(re.match(f"({names})\\b", name) for name in missing)
+
+
+def _lacks_distutils() -> bool:
+    """Debian 11 packages it apart."""
+    return (
+        sys.version_info < (3, 10)
+        and not Path(os.__file__).with_name("distutils").joinpath("dist.py").exists()
+    )
 
 
 def _sources(description: dict[str, Any], missing: list[str]) -> Iterator[HostCheck]:
@@ -117,7 +129,7 @@ def _for_vllm(description: dict[str, Any], is_missing: bool) -> Iterator[HostChe
             yield _site(index, "vLLM", "name a mirror in python.extraIndexUrl")
         if wanted.get("torchBackend"):
             yield _site(_TORCH_SITE, "torch", "name a mirror in python.indexUrl")
-        if oldest := pool["oldestGlibc"]:
+        if oldest := oldest_glibc(pool, download.architecture("x86_64", "aarch64")):
             found = (
                 f"its glibc is {'.'.join(map(str, glibc_version())) or 'missing'}, and vLLM needs {oldest}"
             )
@@ -128,6 +140,12 @@ def _for_vllm(description: dict[str, Any], is_missing: bool) -> Iterator[HostChe
     if pool["downloadKernels"] and can and not has_kernels(prefix) and not proof.is_in_use(program):
         yield _site(KERNELS_SITE, "FlashInfer's kernels", "set python.downloadKernels to false")
     yield _compiler(install.engine_environment(description, program))
+
+
+def oldest_glibc(pool: dict[str, Any], machine: str) -> str | None:
+    """On Arm, tilelang's wheels need a newer one than the rest."""
+    oldest: str | None = pool["oldestGlibc"]
+    return "2.34" if (oldest, machine) == ("2.31", "aarch64") else oldest
 
 
 def _numbers(version: str) -> tuple[int, ...]:
