@@ -46,3 +46,4 @@ reference: $(VENV)
 	$(BIN)/python -m tools.vllm_tables
 	$(BIN)/inferstack schema > stack.schema.json
 	$(BIN)/inferstack schema --markdown > docs/configuration.md
+	$(BIN)/inferstack schema --components > docs/api.md

@@ -37,6 +37,7 @@ class ModelCache(ClusterComponent):
     `weights(plan)` says where a model lies, and `ready(plan)` is what its pods should wait for.
     """
 
+    claim_name: pulumi.Input[str]
     type_token = "inferstack:index:ModelCache"
 
     def __init__(

@@ -20,6 +20,7 @@ class SecurityProfile(ClusterComponent):
     Pods made from `identity.pod_fields()` meet Pod Security `restricted`.
     """
 
+    identity: PodIdentity
     type_token = "inferstack:index:SecurityProfile"
 
     def __init__(

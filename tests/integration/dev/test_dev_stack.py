@@ -17,6 +17,7 @@ from inferstack.toolchain.cache import cache_dir
 from inferstack.verify.completion import direct_session
 from tests.testbed.clone import Clone
 from tests.testbed.local import SMOL_CONFIG, complete, fake_environment, listening
+from tests.testbed.needs import ROOT
 from tests.testbed.project import run
 from tests.testbed.waiting import is_listening
 
@@ -52,6 +53,16 @@ def test_up_ends_with_the_endpoint_the_topology_and_a_curl_line_that_works(clone
     assert pasted.startswith("curl ")
     answer = json.loads(run(["sh", "-c", pasted], cwd="/", env={**clone.env, "no_proxy": "*"}).stdout)
     assert answer["choices"][0]["message"]["content"]
+
+
+def test_the_tutorials_client_code_runs_as_written(clone):
+    step = (ROOT / "docs/tutorial.md").read_text().partition("## 2.")[2]
+    (_, exports), (_, code) = re.findall(r"```(\w+)\n(.*?)```", step, re.DOTALL)[:2]
+    (clone.directory.parent / "ask.py").write_text(code)
+    said = run(
+        ["sh", "-ec", f"{exports}python ../ask.py"], cwd=clone.directory, env=clone.env | {"no_proxy": "*"}
+    )
+    assert "Paris" in said.stdout
 
 
 def test_the_openai_client_lists_and_chats(clone):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import inferstack
+from inferstack.reference.components import components_page
 from inferstack.reference.fields import SECRETS
 from inferstack.reference.page import reference_page
 from inferstack.reference.schema import schema_text
@@ -53,6 +54,7 @@ def test_the_committed_schema_and_page_are_current(schema, page):
     # Compared as booleans, since pytest would take long over the difference.
     assert bool((ROOT / "stack.schema.json").read_text() == schema), STALE
     assert bool((ROOT / "docs/configuration.md").read_text() == page), STALE
+    assert bool((ROOT / "docs/api.md").read_text() == components_page()), STALE
 
 
 def test_every_key_is_explained_and_every_link_leads_somewhere(page):

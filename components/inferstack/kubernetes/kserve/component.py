@@ -23,6 +23,9 @@ _TURN_WATCH = "inferstack.kubernetes.kserve.watch:TurnWatch"
 class KServeRuntime(EngineComponent):
     """A ServingRuntime and an InferenceService for each replica, updated one after another."""
 
+    service_names: list[str]
+    route_urls: pulumi.Output[list[str]]
+    """Empty unless the target has `route`."""
     type_token = "inferstack:index:KServeRuntime"
 
     def _problems(self, plan: DeploymentPlan, cluster: Cluster) -> Iterable[Problem]:
@@ -46,7 +49,7 @@ class KServeRuntime(EngineComponent):
         settings["services"] = services
         self.ready = watcher = cluster.watcher(f"{name}-ready", _SERVICE_WATCH, settings, self._child(before))
         self._note_served(name, objects)
-        self.route_urls: pulumi.Output[list[str]] = watcher.found.apply(
+        self.route_urls = watcher.found.apply(
             lambda found: found.get("urls", "").split() if self._has_routes else []
         )
         self.register_outputs({"serviceNames": services, "routeUrls": self.route_urls})

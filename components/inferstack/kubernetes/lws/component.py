@@ -37,6 +37,8 @@ _FIXED_UNDER_KUEUE = [
 class LeaderWorkerGroup(EngineComponent):
     """One LeaderWorkerSet, with a group for each replica."""
 
+    leaders_host: pulumi.Output[str]
+    """The name whose address records are the replicas."""
     type_token = "inferstack:index:LeaderWorkerGroup"
 
     def _problems(self, plan: DeploymentPlan, cluster: Cluster) -> Iterable[Problem]:
