@@ -108,7 +108,20 @@ def keda(cluster):
         "service": named,
         "insecureSkipTLSVerify": True,
     }
+    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "keda"}}
     objects = [
+        # This API server has no certificate with which to tell the adapter who asks.
+        rbac
+        | {
+            "kind": "ClusterRole",
+            "rules": [{"apiGroups": [api["group"]], "resources": ["*"], "verbs": ["*"]}],
+        },
+        rbac
+        | {
+            "kind": "ClusterRoleBinding",
+            "roleRef": {"kind": "ClusterRole", "name": "keda"},
+            "subjects": [{"kind": "User", "name": "system:anonymous"}],
+        },
         {"apiVersion": "v1", "kind": "Service", "metadata": named, "spec": {"ports": [{"port": 443}]}},
         {
             "apiVersion": "v1",
