@@ -1,6 +1,7 @@
 """Each alert under `promtool test rules`: quiet on a healthy stack, and alone on its own fault."""
 
 import subprocess
+from functools import cache
 
 import pytest
 import yaml
@@ -53,17 +54,29 @@ CASES = {
     "evicting": ({("vllm:num_preemptions_total", LEADER): "0+2x30"}, "KvCacheExhausted"),
     "slow": ({(FIRST_TOKEN, f'{LEADER},le="5.0"'): "0+50x30"}, "FirstTokenSlow"),
 }
+HELD, SESSIONS = ("haproxy_backend_current_sessions", POOL), ("haproxy_backend_sessions_total", POOL)
+ASLEEP = {**NO_ACTIVE, ("up", LEADER): None, HELD: "0x30", SESSIONS: "9x30"}
+SLEEPER_CASES = {
+    "asleep": (ASLEEP, None),
+    "waking": (ASLEEP | {HELD: "0x24 3x5"}, None),
+    "never wakes": (ASLEEP | {HELD: "3x30"}, "ModelNotWaking"),
+    "clients give up": (ASLEEP | {SESSIONS: "0+1x30"}, "ModelNotWaking"),
+}
 
 
-@pytest.fixture(scope="module")
-def rules():
-    (rule_set,) = of_kind(monitored_objects({"alertLabels": {"team": "ml {{ops}}"}}), "PrometheusRule")
+@cache
+def rules_of(sleeps):
+    scaling = {"minReplicas": 0, "maxReplicas": 2, "prometheusUrl": "http://prometheus:9090"}
+    chat = {"autoscaling": scaling, "replicas": 1} if sleeps else {}
+    objects = monitored_objects({"alertLabels": {"team": "ml {{ops}}"}}, **chat)
+    (rule_set,) = of_kind(objects, "PrometheusRule")
     return rule_set["spec"]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_alert(case, rules, tmp_path):
-    changes, alert = CASES[case]
+@pytest.mark.parametrize("case", CASES | SLEEPER_CASES)
+def test_alert(case, tmp_path):
+    changes, alert = (CASES | SLEEPER_CASES)[case]
+    rules = rules_of(case in SLEEPER_CASES)
     series = [
         {"series": f"{metric}{{{OURS},{labels}}}", "values": values}
         for (metric, labels), values in (HEALTHY | changes).items()
@@ -86,7 +99,6 @@ def test_alert(case, rules, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_alert_has_a_case(rules):
-    assert {rule["alert"] for rule in rules["groups"][0]["rules"]} == {
-        f"Inferstack{a}" for _, a in CASES.values() if a
-    }
+def test_every_alert_has_a_case():
+    alerts = {rule["alert"] for sleeps in (False, True) for rule in rules_of(sleeps)["groups"][0]["rules"]}
+    assert alerts == {f"Inferstack{a}" for _, a in (CASES | SLEEPER_CASES).values() if a}

@@ -119,7 +119,7 @@ def keda(cluster):
         rbac
         | {
             "kind": "ClusterRoleBinding",
-            "roleRef": {"kind": "ClusterRole", "name": "keda"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "keda"},
             "subjects": [{"kind": "User", "name": "system:anonymous"}],
         },
         {"apiVersion": "v1", "kind": "Service", "metadata": named, "spec": {"ports": [{"port": 443}]}},
