@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import signal
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -82,6 +84,8 @@ def run_load(endpoint: Endpoint, traffic: Traffic, requests: int, prompts: int) 
 
 
 def _run(command: list[str], folder: Path, env: dict[str, str], requests: int) -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so that the load ends too
     with (folder / "log").open("w") as log:
         process = psutil.Popen(command, cwd=folder, env=os.environ | env, stdout=log, stderr=log)
     started, read, ended = time.monotonic(), 0, 0

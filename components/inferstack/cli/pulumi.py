@@ -23,7 +23,13 @@ from inferstack.toolchain import programs
 from inferstack.toolchain.stack_file import encryption
 from inferstack.toolchain.state import PASSPHRASE_VARIABLES, StackState
 
-_PURPOSES = {"up": "up", "preview": "preview"}
+_PURPOSES = {
+    "up": "up",
+    "preview": "preview",
+    "config set": "config",
+    "config set-all": "config",
+    "stack init": "init",
+}
 _RUNS = ("up", "preview", "destroy")
 _ASK_FOR_PULUMIS_OWN_DISPLAY = {"--diff", "--json", "-j", "--debug", "-d", "--help", "-h"}
 _LOG_LINES_SHOWN = 15
@@ -39,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     state, words = StackState(Path.cwd(), arguments.stack), list(arguments.words)
     verb = words[0] if words else ""
-    env = {**os.environ, **set_up(state, _PURPOSES.get(verb, "state"))}
+    env = {**os.environ, **set_up(state, _PURPOSES.get(verb) or _PURPOSES.get(" ".join(words[:2]), "state"))}
     if verb not in _RUNS:
         os.execvpe("pulumi", ["pulumi", *words], env)
     if verb == "preview":

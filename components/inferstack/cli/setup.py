@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def set_up(state: StackState, purpose: str) -> dict[str, str]:
     """Installs what is missing, and returns the variables under which `pulumi` runs the stack."""
-    stack = _load(state, needed=purpose != "state")
+    stack = _load(state, needed=purpose in ("up", "preview"))
     targets = stack.targets if stack else {}
     here_only = bool(targets) and all(_only_this_machine(target) for target in targets.values())
     if purpose == "up" and state.is_local and not here_only and state.stack not in THROW_AWAY_STACKS:
@@ -63,9 +63,9 @@ def set_up(state: StackState, purpose: str) -> dict[str, str]:
     if here_only:
         # Pulumi would fetch a provider for every SDK that is installed, used or not.
         env["PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION"] = "true"
-    if purpose != "state":
+    if purpose not in ("state", "init"):
         state.ensure_exists(env)
-    elif state.is_local and not state.local_files:
+    elif purpose == "state" and state.is_local and not state.local_files:
         say(f"this checkout has no state for {state.stack}. {_IF_LOST}")
     for file in state.local_files if purpose == "up" else ():
         require_room(file)

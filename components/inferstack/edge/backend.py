@@ -12,6 +12,7 @@ from inferstack.edge.replies import refuse
 from inferstack.edge.routes import SIMPLE_ROUTE
 from inferstack.edge.secret_files import CREDENTIALS_FILE, OWNERS_FILE, authority_file
 from inferstack.edge.syntax import Section, map_file
+from inferstack.edge.uploads import LARGE_BODIES_TOGETHER
 from inferstack.ownership import OWNER_HEADER
 from inferstack.spec.edge import Edge
 
@@ -35,12 +36,12 @@ def pool_backend(edge: Edge, pool: ModelPool, models: Sequence[ServedModel]) -> 
     else:
         section.add("http-request lua.send_upload if { var(txn.upload) -m found }")
     section.include(_forwarding(pool, members))
+    section.add(*length_rules(edge, pool))
     several = sum(len(member.servers) for member in members) > 1
     if edge.balance == "affinity" and several:
         section.add(*_affinity(edge, members))
     else:
         section.add(f"balance {'roundrobin' if edge.balance == 'roundrobin' else 'leastconn'}")
-    section.add(*length_rules(edge, pool))
     if several:
         section.add("default-server observe layer4 error-limit 1 on-error mark-down")
     section.add(*map(_server, members))
@@ -54,10 +55,11 @@ def _holding(edge: Edge, pool: ModelPool) -> list[str]:
         503, "queue_full", "Too many requests are waiting for this model to wake.", "Retry-After 30"
     )
     late = refuse(503, "model_waking", "This model is still starting.", "Retry-After 30")
-    asleep = "{ nbsrv eq 0 }"
+    asleep, shares = "{ nbsrv eq 0 }", f"{-(-edge.max_connections // 2)} {LARGE_BODIES_TOGETHER // 4}"
     return [
         f"{full} if {asleep} {{ be_conn gt {edge.max_queued_requests} }}",
-        f"http-request lua.hold {pool.name} {seconds:d} if {asleep}",
+        f"http-request lua.hold {pool.name} {seconds:d} {shares} if {asleep}",
+        f"{full} if {{ var(req.no_room) -m found }}",
         f"{late} if {asleep}",
     ] * bool(seconds)
 

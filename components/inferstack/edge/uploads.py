@@ -10,7 +10,7 @@ _BODY_SECONDS = 120
 _LONGEST_URL = 8 * 1024
 _LARGEST_HEADERS = 40 * 1024
 _SMALL_BODY = 128 * 1024
-_LARGE_BODIES_TOGETHER = 768 * 2**20
+LARGE_BODIES_TOGETHER = 768 * 2**20
 
 
 def upload_limits(edge: Edge) -> Section:
@@ -34,7 +34,7 @@ def upload_limits(edge: Edge) -> Section:
         own_backend("edge_busy", [refuse(503, "edge_busy", busy, "Retry-After 1", "Connection close")])
     )
     section.add(
-        f"http-request lua.begin_upload {largest} {_LARGE_BODIES_TOGETHER}"
+        f"http-request lua.begin_upload {largest} {LARGE_BODIES_TOGETHER}"
         f" if {{ req.body_size gt {min(largest, _SMALL_BODY)} }}"
         " || { req.hdr(transfer-encoding) -m found }",
         "http-request allow if { var(req.refusal) -m found }",

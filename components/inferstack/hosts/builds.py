@@ -70,6 +70,13 @@ def build_problems(plan: DeploymentPlan, setup: PythonSetup) -> Iterator[Problem
         yield Problem(
             f"{path}.downloadKernels", "applies only to a vLLM that is installed for CUDA.", "Remove it."
         )
+    if gpu and (wheel := _WHEEL.search(unquote(setup.wheel_url or ""))) and not setup.environment:
+        needed = f"cu{cuda or ''}" if gpu.nvidia else "rocm"
+        if not wheel["variant"].startswith(needed):
+            message = f"is a build for {wheel['variant']}, and this target needs one for {needed}."
+            yield Problem(
+                f"{path}.wheelUrl", message, "Name another wheel, or correct gpu or cudaMajorVersion."
+            )
     if not gpu or setup.environment or setup.wheel_url or setup.index_url or setup.extra_index_url:
         return
     variant = _version_and_variant(plan, setup)[1]

@@ -202,6 +202,7 @@ def _gpu_pool(target: HostsTarget, plan: DeploymentPlan, host: Host) -> Descript
         "lastForCuda12": LAST_FOR_CUDA_12,
         "oldestGlibc": build.oldest_glibc,
         "downloadKernels": kernels and plan.gpu.nvidia and not setup.environment,
+        "downloadKernelsInUse": bool(setup.download_kernels),
     }
 
 

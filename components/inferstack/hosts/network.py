@@ -46,8 +46,11 @@ def endpoint(target: HostsTarget, host: Host, port: int) -> tuple[str, int]:
 
 def must_answer_here(target: HostsTarget, host: Host) -> bool:
     """Whether `up` fails unless the endpoint itself answers where Pulumi runs."""
-    on_loopback = ipaddress.ip_address(edge_bind(target, host)).is_loopback
-    return not (on_loopback or target.private_endpoint or target.bastion)
+    return not (_on_loopback(target, host) or target.private_endpoint or target.bastion)
+
+
+def _on_loopback(target: HostsTarget, host: Host) -> bool:
+    return ipaddress.ip_address(edge_bind(target, host)).is_loopback
 
 
 def gate_place(leader: Rank, target: HostsTarget, edge: Host | None) -> tuple[str, int]:
@@ -107,7 +110,7 @@ def firewall_rules(plan: StackPlan, name: str, placed: dict[str, list[Replica]])
     assert isinstance(target, HostsTarget)
     source = f"the bastion {target.bastion.address}" if target.bastion else "where pulumi runs"
     rules = [f"TCP {h.port or 22} (SSH) on {h.address} from {source}" for h in target.hosts if not h.is_local]
-    if edge and name == plan.edge_target and not edge.is_local:
+    if edge and name == plan.edge_target and not edge.is_local and not _on_loopback(target, edge):
         port, askers = plan.spec.edge.port, " and where pulumi runs" * must_answer_here(target, edge)
         rules.append(
             f"{_way_in(endpoint(target, edge, port), port, 'the endpoint')} from your clients{askers}"

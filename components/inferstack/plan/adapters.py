@@ -182,4 +182,4 @@ def _doubts(adapter: Artifact, config: Mapping[str, Any] | None, model: Model) -
         if names[0] not in names[1]:
             yield f"it was trained on {base}. With another model it loads, but may answer badly."
     if adapter.is_fetched and not is_commit(adapter.source.revision):
-        yield "no commit is pinned. Run `inferstack lock`."
+        yield "no commit is pinned. Run `inferstack lock STACK` where the Hub answers."

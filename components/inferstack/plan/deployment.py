@@ -107,8 +107,9 @@ def plan_on_target(
     seeks_fixes: bool = True,
 ) -> DeploymentPlan:
     path, spec = f"deployments.{name}", in_engine_spelling(spec)
-    if spec.autoscaling and spec.autoscaling.min_replicas and "replicas" not in spec.model_fields_set:
-        spec = spec.model_copy(update={"replicas": spec.autoscaling.min_replicas})
+    least = spec.autoscaling.min_replicas if spec.autoscaling else None
+    if least is not None and "replicas" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"replicas": least or 1})
     engine = engine_build(name, spec, resolved, locked)
     problems = list(_setting_problems(spec, resolved, engine, path))
     try:

@@ -170,9 +170,13 @@ def _cost_at_the_ends(plan: DeploymentPlan, hourly: float) -> Iterator[str]:
         yield f"{_cost(hourly * plan.max_replicas / plan.topology.replicas)}, at {plan.max_replicas} replicas"
 
 
-def _wake(plan: DeploymentPlan) -> str:
+def seconds_to_wake(plan: DeploymentPlan) -> float:
     own_copy = plan.target_as(KubernetesTarget).cache.mode == "perPod"
-    minutes = math.ceil(wake_seconds(plan.model.checkpoint_bytes or 0, own_copy) / 60)
+    return wake_seconds(plan.model.checkpoint_bytes or 0, own_copy)
+
+
+def _wake(plan: DeploymentPlan) -> str:
+    minutes = math.ceil(seconds_to_wake(plan) / 60)
     return f"about {minutes} min, as an estimate. A new node and its image come on top."
 
 

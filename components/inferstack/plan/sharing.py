@@ -60,7 +60,11 @@ def with_rollout_warning(plan: DeploymentPlan) -> DeploymentPlan:
     if plan.surge_replicas or not replicas or not KINDS[plan.target.kind].surges:
         return plan
     effect = "an outage until the model has loaded" if replicas == 1 else "one replica down at a time"
-    cause = "has no room for a spare replica" if plan.target.pool_nodes else "does not give its nodes"
+    cause = (
+        "has no room for a spare replica"
+        if plan.target.pool_nodes
+        else "sets no `nodes`, so no spare replica is planned"
+    )
     warning = f"rollout: an update means {effect}, as targets.{plan.target_name} {cause}."
     return replace(plan, warnings=(*plan.warnings, warning))
 

@@ -5,6 +5,7 @@ import binascii
 import ipaddress
 import re
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -23,9 +24,12 @@ def is_ip_address(text: str) -> bool:
     return True
 
 
+_HOST_NAME = r"(?=.*[a-z])(?=.{,253}$)\w[\w-]{,62}(\.[\w-]{1,63})*\.?"
+
+
 def _address(value: str) -> str:
     address = value.strip().lower()
-    if not is_ip_address(address) and not re.fullmatch(r"(?=.*[a-z])\w[\w.-]{0,252}", address, re.ASCII):
+    if not is_ip_address(address) and not re.fullmatch(_HOST_NAME, address, re.ASCII):
         raise ValueError("is not a host name or an IP address.\nWrite it as gpu-1.example.com or 192.0.2.10.")
     return address
 
@@ -52,6 +56,7 @@ def _host_key(value: str) -> str:
 def _without_password(value: str) -> str:
     if not re.match(r"(https?|file)://[^@/]*(/|$)", value):
         raise ValueError("is not a URL without a password.\nKeep credentials in ~/.netrc on the hosts.")
+    urlsplit(value)  # raises where brackets do not hold an IPv6 address
     return value
 
 

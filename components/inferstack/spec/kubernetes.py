@@ -84,7 +84,7 @@ class Rdma(Spec):
     networks: Annotated[tuple[Text, ...], ONE_OR_MORE] = ()
     """Multus network attachments."""
     lock_memory: bool = True
-    """Add `IPC_LOCK`, which Pod Security `restricted` and `baseline` forbid."""
+    """Add `IPC_LOCK`, which Pod Security `restricted` and `baseline` forbid. It works only for UID 0."""
 
     @property
     def is_efa(self) -> bool:

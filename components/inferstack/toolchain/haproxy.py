@@ -29,8 +29,13 @@ def ensure_haproxy() -> Path:
     if installed:
         return installed
     earlier = built("haproxy")
-    name = "haproxy-with-lua" if earlier and not _suits(earlier / "haproxy") else "haproxy"
-    return build_once(name, install_haproxy) / "haproxy"
+    if earlier and not _suits(earlier / "haproxy"):
+        newer, link = build_once("haproxy-with-lua", install_haproxy) / "haproxy", earlier / f".{os.getpid()}"
+        if newer.exists():
+            # Under the same path, a running proxy takes it with a reload, and cuts no request.
+            link.symlink_to(newer)
+            link.replace(earlier / "haproxy")
+    return build_once("haproxy", install_haproxy) / "haproxy"
 
 
 def is_packaged() -> bool:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from inferstack.errors import Failure
 from inferstack.toolchain import download
-from inferstack.toolchain.cache import build_once
-from inferstack.toolchain.programs import find_program, known_program, run
+from inferstack.toolchain.cache import build_once, built
+from inferstack.toolchain.programs import all_programs, find_program, known_program, run, version_of
 
 UV_VERSION = "0.13.15"
+_PYTHON_MIRROR = "UV_PYTHON_INSTALL_MIRROR"
 _KNOWN = (tuple(map(int, UV_VERSION.split("."))), (0, 14))
 """Each uv knows only the Pythons that came before it, and a new minor version may break its interface."""
 
@@ -42,7 +46,24 @@ def any_installer() -> list[str] | None:
 
 def environment(index_url: str | None = None) -> dict[str, str]:
     index = {"UV_DEFAULT_INDEX": index_url} if index_url else {}
-    return {"UV_SYSTEM_CERTS": os.environ.get("UV_SYSTEM_CERTS", "1"), **index}
+    mirror = {_PYTHON_MIRROR: python_site()} if "INFERSTACK_GITHUB_MIRROR" in os.environ else {}
+    return {"UV_SYSTEM_CERTS": os.environ.get("UV_SYSTEM_CERTS", "1"), **index, **mirror}
+
+
+def python_site() -> str:
+    releases = download.github_release("astral-sh/python-build-standalone", "").rstrip("/")
+    return os.environ.get(_PYTHON_MIRROR, releases)
+
+
+def has_python(version: str) -> bool:
+    """Whether uv would find it here. With no uv yet, only the usual name is tried."""
+    if found := find_program("uv") or ((folder := built(f"uv-{UV_VERSION}")) and folder / "bin" / "uv"):
+        with contextlib.suppress(Failure):
+            return bool(run([found, "python", "find", "--system", version], cwd=Path("/")))
+        return False
+    wanted = tuple(map(int, re.findall(r"\d+", version)))
+    named = all_programs(f"python{'.'.join(map(str, wanted[:2]))}")
+    return any(version_of(each, "--version")[: len(wanted)] == wanted for each in named)
 
 
 def _run(command: Sequence[str | Path], index_url: str | None) -> None:

@@ -1,8 +1,9 @@
 """Requests for a deployment that has scaled to zero."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import pytest
 import requests
 
 from tests.integration.edge.replica import deployment
@@ -38,6 +39,21 @@ def test_they_are_held_up_to_a_bound_and_one_that_left_is_never_run(bench):
         sleeper.ready = True
         assert [it.result().status_code for it in replies] == [200] * 100
     assert len(sleeper.seen) == 100
+
+
+@pytest.mark.parametrize(
+    ("settings", "text", "room"),
+    [({"maxConnections": 20}, "", 10), ({}, "x" * 15 * 10**6, 13)],
+    ids=["many", "large"],
+)
+def test_they_leave_room_for_other_models(bench, settings, text, room):
+    edge, sleeper = asleep(bench, 120, **settings)
+    with ThreadPoolExecutor(room + 1) as pool:
+        replies = [pool.submit(edge.chat, text=text) for _ in range(room + 1)]
+        assert next(as_completed(replies)).result().json()["error"]["code"] == "queue_full"
+        assert edge.chat("other", text=text).ok
+        sleeper.ready = True
+        assert sum(it.result().ok for it in replies) == room
 
 
 def test_they_are_held_for_a_time(bench):

@@ -92,6 +92,28 @@ def test_alert(case, tmp_path):
         "rule_files": ["rules.yaml"],
         "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": [check]}],
     }
+    promtool(suite, rules, tmp_path)
+
+
+@pytest.mark.parametrize(("others", "wakes"), [(1, 0), (0, 1)])
+def test_a_backup_wakes_only_when_no_other_replica_serves(others, wakes, tmp_path):
+    objects = monitored_objects(autoscaling={"minReplicas": 0, "maxReplicas": 2}, backup=True)
+    query = of_kind(objects, "ScaledObject")[0]["spec"]["triggers"][1]["metadata"]["query"]
+    samples = {HELD: "3x30", (REPLIES, f'{POOL},code="2xx"'): "0+9x30", next(iter(NO_ACTIVE)): f"{others}x30"}
+    series = [
+        {"series": f"{name}{{{OURS},{labels}}}", "values": it} for (name, labels), it in samples.items()
+    ]
+    check = {
+        "expr": f"({query}) > bool 0",
+        "eval_time": "30m",
+        "exp_samples": [{"labels": "{}", "value": wakes}],
+    }
+    promtool(
+        {"tests": [{"interval": "1m", "input_series": series, "promql_expr_test": [check]}]}, {}, tmp_path
+    )
+
+
+def promtool(suite, rules, tmp_path):
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
     (tmp_path / "suite.yaml").write_text(yaml.safe_dump(suite))
     command = [prometheus_program("promtool"), "test", "rules", "suite.yaml"]

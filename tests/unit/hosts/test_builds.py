@@ -51,6 +51,10 @@ def test_vllm_is_installed_as_its_makers_say(gpu, version, python, installed):
     [
         ("H200", None, {"cudaMajorVersion": 12}, "Set its engineVersion to 0.32.0"),
         ("MI300X", None, {"version": "3.12.15"}, "has wheels for no Python but 3.14"),
+        ("MI300X", None, {"wheelUrl": "http://a/vllm-0.32.0+cu129-cp38.whl"}, "needs one for rocm"),
+        ("H200", None, {"wheelUrl": "http://a/vllm-0.35.0+rocm101-cp314.whl"}, "is a build for rocm101"),
+        ("H200", None, {"wheelUrl": "http://a/vllm-0.32.0+cu130-cp38.whl", "cudaMajorVersion": 12}, "cu12"),
+        ("H200", None, {"indexUrl": "http://[mirror/simple"}, "indexUrl"),
         ("MI300X", "0.13.0", {}, "needs another build of vLLM 0.13.0"),
         ("MI300X", None, {"downloadKernels": True}, "only to a vLLM that is installed for CUDA"),
         ("H200", None, {"environment": "/a", "extraIndexUrl": "http://b"}, "extraIndexUrl: applies only"),

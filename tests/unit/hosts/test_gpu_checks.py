@@ -6,6 +6,7 @@ import pytest
 
 from inferstack.hosts.agent import gpus
 from inferstack.hosts.agent.service import Service, home
+from tests.testbed.hosts.gpus import H100
 
 HIDDEN = "[Insufficient Permissions]"
 A100 = {"name": "NVIDIA A100-SXM4-80GB", "memory__total": "81920 MiB", "compute_cap": "8.0"}
@@ -20,6 +21,7 @@ OLLAMA = {"engine": "ollama", "model": "llama3.1:8b"}
         ({"mig__mode__current": "Enabled", "memory__total": HIDDEN}, "`sudo nvidia-smi -i 0 -mig 0`"),
         ({"memory__total": HIDDEN, "memory__used": HIDDEN}, f"GPU 0 does not tell its memory: {HIDDEN}"),
         ({"memory__used": "30720 MiB"}, "hold 30.0 of GPU 0's 79.6 GiB, and chat needs 72.9 free"),
+        ({"memory__total": "143771 MiB", "memory__used": "61440 MiB"}, "chat needs 129.2 free"),
         ({"fabric__state": "In Progress"}, "systemctl enable --now nvidia-fabricmanager"),
         ({"fabric__state": "[N/A]", "cuda_status": 802}, "(error 802) Install the nvidia-fabricmanager"),
         ({"cuda_status": None}, "libcuda.so.1 cannot be loaded"),
@@ -52,6 +54,12 @@ def test_a_gpu_that_will_not_do_is_refused(host, first, said):
 def test_one_that_will_is_not(host, first, deployment, target):
     host.gpus(**first)
     assert host.refusals(deployment, **target) == ""
+
+
+def test_a_driver_that_tells_no_compute_capability_is_called_old_and_not_missing(host, monkeypatch):
+    monkeypatch.delitem(H100, "compute_cap")
+    host.gpus(driver_version="470.82.01")
+    assert host.refusals().startswith("driver: its driver is 470.82.01")
 
 
 def test_every_problem_is_reported_at_once(host):

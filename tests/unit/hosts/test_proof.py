@@ -46,6 +46,22 @@ def test_the_kernels_are_downloaded_once_and_are_then_on(host, vllm):
     assert proof.prove(host.unit().description, engine) == []
 
 
+def test_an_environment_in_use_gets_them_only_when_asked(host, vllm, monkeypatch):
+    engine = vllm()
+    monkeypatch.setattr(proof, "is_in_use", lambda _: True)
+    (off,) = proof.prove(host.unit().description, engine)
+    assert "Set the target's python.downloadKernels" in off
+    assert proof.prove(host.unit(python={"downloadKernels": True}).description, engine) == []
+    assert list(engine.parents[1].rglob("flashinfer_cubin.py"))
+
+
+def test_a_toolkit_that_cannot_be_hidden_is_warned_of_as_that(host, vllm):
+    engine = vllm()
+    toolkit(engine.parents[1], "12.4")
+    (warning,) = proof.prove(host.unit({"env": {"CUDA_HOME": str(engine.parents[1])}}).description, engine)
+    assert "CUDA 12.4" in warning and "may compile" in warning
+
+
 def test_a_failed_download_of_them_is_tried_again_by_the_next_up(host, vllm):
     engine = vllm()
     works = engine.read_text()

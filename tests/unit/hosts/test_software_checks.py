@@ -41,9 +41,13 @@ def test_a_site_that_is_needed_must_answer(host, monkeypatch, site, settings, sa
     assert said in host.refusals(settings[0], **settings[1])
 
 
-def test_with_an_index_and_a_hub_of_the_users_no_public_site_is_needed(host):
+def test_with_an_index_and_a_hub_of_the_users_only_python_needs_a_public_site(host, monkeypatch):
     host.silent.add("https://")
-    python = {"indexUrl": "http://mirror/simple", "cudaMajorVersion": 12}
+    python = {"indexUrl": "http://mirror/simple", "cudaMajorVersion": 12, "version": "3.12.1"}
+    (refusal,) = host.refusals(CUDA_12[0], hubEndpoint="http://mirror", python=python).splitlines()
+    assert "for Python 3.12.1" in refusal
+    monkeypatch.setenv("INFERSTACK_GITHUB_MIRROR", "http://mirror")
+    assert uv.environment()["UV_PYTHON_INSTALL_MIRROR"].startswith("http://mirror/astral-sh/python-build")
     assert host.refusals(CUDA_12[0], hubEndpoint="http://mirror", python=python) == ""
 
 
@@ -55,6 +59,7 @@ def test_a_model_in_a_bucket_needs_no_hub(host):
 
 def test_a_host_with_no_haproxy_package_must_reach_what_builds_it(host, monkeypatch):
     monkeypatch.setattr(haproxy, "all_programs", lambda _: ())
+    monkeypatch.setattr(uv, "has_python", lambda _: True)
     monkeypatch.setattr(conda, "installed_installer", lambda: None)
     host.silent.update(("haproxy.org", "github"))
     program(host.programs / "apt-get", "exit 1")
@@ -67,6 +72,7 @@ def test_a_host_with_no_haproxy_package_must_reach_what_builds_it(host, monkeypa
 
 def test_a_host_with_no_uv_needs_github_or_pip(host, monkeypatch):
     monkeypatch.setattr(uv, "known_program", lambda *_: None)
+    monkeypatch.setattr(uv, "has_python", lambda _: True)
     host.silent.add("github")
     assert host.refusals() == ""
     monkeypatch.setattr(uv, "any_installer", lambda: None)

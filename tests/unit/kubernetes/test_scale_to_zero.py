@@ -51,6 +51,13 @@ def test_the_plan_prices_both_ends_and_quotas_count_the_maximum():
     assert {"sleeps": True, "maxReplicas": 4}.items() <= summarize(plan, [])["llama"].items()
 
 
+def test_a_hold_that_ends_before_the_wake_is_warned_of():
+    assert "ends a request after 5 s" in plan_text(
+        planned(WATCHED, scaled(minReplicas=0, wakeTimeoutSeconds=5))
+    )
+    assert "ends a request" not in plan_text(planned(WATCHED, scaled(minReplicas=0)))
+
+
 def test_asleep_is_no_alert():
     (group,) = one(rendered(WATCHED, scaled(minReplicas=0)), "PrometheusRule")["spec"]["groups"]
     rules = {it["alert"].removeprefix("Inferstack"): it["expr"] for it in group["rules"]}

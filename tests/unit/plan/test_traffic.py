@@ -96,6 +96,23 @@ def test_pins_and_given_replicas_are_kept():
     assert (few.replicas, many.replicas) == (7, 30) and few.gpus_per_replica > many.gpus_per_replica
 
 
+def test_few_replicas_that_cost_many_gpus_are_warned_of():
+    assert "26 GPUs" in said(few := plan(QWEN, traffic=GOALS, replicas=4)) and "raise replicas" in said(few)
+    assert "fewer GPUs" not in " ".join(few.notes)
+
+
+def test_a_replica_runs_no_more_than_the_edge_sends_it():
+    assert plan(QWEN, traffic=GOALS, maxConnections=4).topology.total_gpus > 100
+
+
+def test_the_length_of_a_run_has_no_say_in_the_choice():
+    assert plan(QWEN, traffic=GOALS | {"requests": 50}).topology == plan(QWEN, traffic=GOALS).topology
+
+
+def test_a_sleeper_wakes_with_one_replica():
+    assert plan(QWEN, traffic=GOALS, autoscaling={"minReplicas": 0, "maxReplicas": 20}).topology.replicas == 1
+
+
 def test_no_replicas_keep_the_layout_that_the_goals_need():
     asleep, awake = plan(QWEN, traffic=GOALS, replicas=0), plan(QWEN, traffic=GOALS)
     assert asleep.performance is None and asleep.topology.total_gpus == 0

@@ -169,6 +169,18 @@ def test_an_installed_haproxy_that_lacks_a_feature_is_passed_over_for_one_that_h
     assert haproxy.ensure_haproxy() == found
 
 
+def test_a_cached_haproxy_with_no_lua_is_replaced_under_its_own_path(tmp_path, monkeypatch):
+    def install(lua):
+        return lambda it: program(it / "haproxy", f"echo HAProxy version 3.0.5 {lua} +OPENSSL +PROMEX")
+
+    monkeypatch.setenv("INFERSTACK_CACHE", str(tmp_path))
+    monkeypatch.setattr(haproxy, "all_programs", lambda _: ())
+    monkeypatch.setattr(haproxy, "install_haproxy", install("+LUA"))
+    running = haproxy.build_once("haproxy", install("-LUA")) / "haproxy"
+    assert tmp_path in running.parents
+    assert haproxy.ensure_haproxy() == running and "+LUA" in running.read_text()
+
+
 def test_ollama_for_amd_is_both_of_its_archives_and_never_a_build_for_cuda(release, tmp_path, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Linux")
     monkeypatch.setattr(ollama, "find_program", lambda _: None)

@@ -1,10 +1,33 @@
 -- Holds a request until its pool has a replica. HAProxy ends the action for a client that leaves.
 
-local STEP_MS = 250
+local STEP_MS, GONE_SECONDS = 250, 2
 
-core.register_action("hold", { "http-req" }, function(txn, pool, seconds)
-    local deadline = core.now().sec + tonumber(seconds)
-    while txn.f:nbsrv(pool) == 0 and core.now().sec < deadline do
+local held = {}
+
+-- An action that was ended could not take its entry out, so one that has stopped looking is dropped.
+local function totals(now)
+    local requests, bytes = 0, 0
+    for entry in pairs(held) do
+        if now - entry.looked > GONE_SECONDS then
+            held[entry] = nil
+        else
+            requests, bytes = requests + 1, bytes + entry.bytes
+        end
+    end
+    return requests, bytes
+end
+
+-- The limits are on all pools together, and leave the rest of the edge to the models that are awake.
+core.register_action("hold", { "http-req" }, function(txn, pool, seconds, most_requests, most_bytes)
+    local started = core.now().sec
+    local entry = { bytes = txn:get_var("txn.upload") and txn:get_priv().bytes or 0, looked = started }
+    local requests, bytes = totals(started)
+    if requests >= tonumber(most_requests) or (bytes > 0 and bytes + entry.bytes > tonumber(most_bytes)) then
+        return txn:set_var("req.no_room", true)
+    end
+    while txn.f:nbsrv(pool) == 0 and core.now().sec < started + tonumber(seconds) do
+        entry.looked, held[entry] = core.now().sec, true
         core.msleep(STEP_MS)
     end
-end, 2)
+    held[entry] = nil
+end, 4)

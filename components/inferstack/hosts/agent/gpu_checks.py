@@ -21,7 +21,7 @@ ROOT = Path("/")
 """Of /dev and /sys."""
 
 _MEMORY_TOLERANCE = 0.97
-_FIELDS = "index,memory.total,memory.used,driver_version,compute_cap,mig.mode.current,name"
+_FIELDS = "index,memory.total,memory.used,driver_version,mig.mode.current,name"
 _START_FABRIC_MANAGER = (
     "Install the nvidia-fabricmanager package of the driver's exact version, and run "
     "`sudo systemctl enable --now nvidia-fabricmanager`. In a container, ask the provider."
@@ -76,8 +76,9 @@ def check(unit: Unit) -> Iterator[HostCheck]:
 
 
 def _nvidia_cards() -> dict[int, Card]:
-    cards = {}
-    for index, total, used, driver, capability, mig, name in _query(_FIELDS):
+    cards, capabilities = {}, _newer_field("compute_cap")
+    for index, total, used, driver, mig, name in _query(_FIELDS):
+        capability = capabilities.get(index, "")
         fault = None
         if mig == "Enabled":
             fault = (
@@ -95,6 +96,13 @@ def _query(fields: str) -> list[list[str]]:
     listed = run(["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"])
     rows = (line.split(", ", commas) for line in listed.splitlines())
     return [row for row in rows if len(row) > commas and row[0].isdigit()]
+
+
+def _newer_field(field: str) -> dict[str, str]:
+    """By index. An older driver lacks it."""
+    with contextlib.suppress(Failure):
+        return {row[0]: row[1] for row in _query(f"index,{field}")}
+    return {}
 
 
 def _number(text: str) -> float | None:
@@ -157,14 +165,17 @@ def _free(unit: Unit, cards: dict[int, Card]) -> Iterator[HostCheck]:
     for index in sorted({*free[: len(preferred)]}.intersection(cards).difference(*held.values())):
         card = cards[index]
         if card.gib and card.used_gib:
+            # vLLM takes its share of the card that it finds, which may be larger than the planned one.
+            larger = unit.description["install"]["engine"] == "vllm" and card.gib > pool["memoryGiB"] + 1
+            needed = pool["freeGiB"] * (card.gib / pool["memoryGiB"] if larger else 1)
             found = (
                 f"other programs hold {card.used_gib:.1f} of GPU {index}'s {card.gib:.1f} GiB, "
-                f"and {unit.description['deployment']} needs {pool['freeGiB']} free"
+                f"and {unit.description['deployment']} needs {needed:.1f} free"
             )
             fix = "Stop what `nvidia-smi` lists, choose other gpuIndices, or lower gpuMemoryUtilization."
             yield (
                 "GPU memory",
-                card.gib - card.used_gib >= min(pool["freeGiB"], card.gib * _MEMORY_TOLERANCE),
+                card.gib - card.used_gib >= min(needed, card.gib * _MEMORY_TOLERANCE),
                 found,
                 fix,
             )
@@ -179,7 +190,7 @@ def _cuda(description: dict[str, Any], driver: str) -> Iterator[HostCheck]:
         yield "CUDA", False, "starting CUDA hangs or crashes", "Look for Xid errors in `dmesg`, and reboot."
         return
     status, oldest, cuda = started["status"], pool["oldestDriver"], pool["cudaMajorVersion"]
-    if _waits_for_fabric():
+    if {"Not Started", "In Progress"} & {*_newer_field("fabric.state").values()}:
         status = 802
     unknown = f"cuInit fails with error {status}", "Run `sudo modprobe nvidia_uvm`, or reboot."
     found, fix = _CUDA_FAILURES.get(status, unknown) if status != 0 else ("CUDA starts", "")
@@ -192,9 +203,3 @@ def _cuda(description: dict[str, Any], driver: str) -> Iterator[HostCheck]:
         found = f"its driver is {driver}, and {f'CUDA {cuda}' if cuda else 'Ollama'} needs {oldest} or newer"
         # NVIDIA's compatibility package lets an older driver run a newer CUDA.
         yield "driver", major >= oldest or bool(cuda and started["cuda"] >= cuda), found, fix
-
-
-def _waits_for_fabric() -> bool:
-    with contextlib.suppress(Failure):  # an older driver lacks the field
-        return any(state in ("Not Started", "In Progress") for _, state in _query("index,fabric.state"))
-    return False

@@ -11,6 +11,7 @@ from typing import Any
 from inferstack.errors import Failure
 from inferstack.hosts.agent import gpus, install
 from inferstack.hosts.agent.service import all_services
+from inferstack.toolchain.cache import say
 from inferstack.toolchain.programs import how_to_install, run, version_of
 from inferstack.toolchain.vllm import can_download_kernels, download_kernels, has_kernels
 
@@ -18,13 +19,16 @@ _OLDEST_TOOLKIT = (12, 8)
 """FlashInfer passes nvcc an option that came with it."""
 _HAS_DEEP_GEMM = (9, 10, 12)
 """Major compute capabilities."""
+_NO_KERNELS = "vLLM runs without FlashInfer's kernels, and may be slower."
 
 
 def prove(description: dict[str, Any], program: Path) -> list[str]:
-    """Raises `Failure` if it cannot work. Returns warnings. An environment that runs is left alone."""
+    """Raises `Failure` if it cannot work. Returns warnings."""
     pool = description["gpuPool"]
-    if not pool or description["install"]["engine"] != "vllm" or is_in_use(program):
+    if not pool or description["install"]["engine"] != "vllm":
         return []
+    if is_in_use(program):
+        return _add_kernels_in_use(description, program.parents[1])
     found = _try_gpus(description, program) if program.with_name("python").exists() else {}
     if description["install"]["environment"] and "torch" not in found:
         return [f"{program} has no Python with torch beside it, so it was not tried on the GPUs."]
@@ -36,6 +40,19 @@ def prove(description: dict[str, Any], program: Path) -> list[str]:
         found = _try_gpus(description, program)
         _require_working(description, program, found)
     return _kernel_warnings(description, program, found) if pool["nvidia"] else []
+
+
+def _add_kernels_in_use(description: dict[str, Any], prefix: Path) -> list[str]:
+    """An environment that runs is changed only at the user's word."""
+    pool = description["gpuPool"]
+    if not (pool["nvidia"] and can_download_kernels(prefix)) or has_kernels(prefix):
+        return []
+    if pool["downloadKernelsInUse"]:
+        download_kernels(prefix, description["indexUrl"])
+        say(f"on {description['host']}, FlashInfer's kernels take effect at `inferstack restart`.")
+    elif pool["downloadKernels"]:
+        return [f"{_NO_KERNELS} Set the target's python.downloadKernels."]
+    return []
 
 
 def is_in_use(program: Path) -> bool:
@@ -115,13 +132,16 @@ def _require_working(description: dict[str, Any], program: Path, found: dict[str
 
 
 def _kernel_warnings(description: dict[str, Any], program: Path, found: dict[str, Any]) -> list[str]:
+    warnings, problem = [], _toolkit_problem(description, program)
+    if problem and not toolkit_settings(description, program):
+        fix = f"If it fails to start, name the toolkit of CUDA {found['cuda']} in env.CUDA_HOME."
+        return [f"{problem}, and it may compile kernels with that. {fix}"]
     if not can_download_kernels(program.parents[1]):
         return []
-    warnings, problem = [], _toolkit_problem(description, program)
     if found.get("flashinfer") is False:
         own = description["install"]["environment"]
         fix = "Run `vllm download-kernels` there." if own else "Set the target's python.downloadKernels."
-        warnings.append(f"vLLM runs without FlashInfer's kernels, and may be slower. {fix}")
+        warnings.append(f"{_NO_KERNELS} {fix}")
     nvcc = _nvcc(install.engine_environment(description, program))
     too_old = not nvcc or version_of(nvcc, "--version") < (12, 9)
     if problem or (too_old and int(description["gpuPool"]["computeCapability"]) in _HAS_DEEP_GEMM):

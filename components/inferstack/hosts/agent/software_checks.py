@@ -125,6 +125,9 @@ def _for_vllm(description: dict[str, Any], is_missing: bool) -> Iterator[HostChe
     missing_for(lambda: programs.append(install.engine_program(description)))
     (program,) = programs
     if is_missing:
+        if not uv.has_python(wanted["python"]):
+            otherwise = "name a mirror in INFERSTACK_GITHUB_MIRROR, or a Python that it has in python.version"
+            yield _site(uv.python_site(), f"Python {wanted['python']}", otherwise)
         for index in wanted.get("indexes", ()):
             yield _site(index, "vLLM", "name a mirror in python.extraIndexUrl")
         if wanted.get("torchBackend"):
@@ -137,7 +140,8 @@ def _for_vllm(description: dict[str, Any], is_missing: bool) -> Iterator[HostChe
             yield "system", glibc_version() >= _numbers(oldest), found, fix
     prefix = program.parents[1]
     can = _numbers(wanted["version"]) >= _FIRST_WITH_KERNELS if is_missing else can_download_kernels(prefix)
-    if pool["downloadKernels"] and can and not has_kernels(prefix) and not proof.is_in_use(program):
+    downloads = pool["downloadKernelsInUse" if proof.is_in_use(program) else "downloadKernels"]
+    if downloads and can and not has_kernels(prefix):
         yield _site(KERNELS_SITE, "FlashInfer's kernels", "set python.downloadKernels to false")
     yield _compiler(install.engine_environment(description, program))
 

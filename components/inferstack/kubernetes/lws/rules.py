@@ -8,6 +8,7 @@ from inferstack.kinds import Findings
 from inferstack.kubernetes.manifests.footprint import Footprint
 from inferstack.kubernetes.manifests.names import object_name
 from inferstack.kubernetes.rules import override_problems, shared_findings, unreachable_problems
+from inferstack.plan.report import seconds_to_wake
 from inferstack.plan.values import DeploymentPlan, StackPlan
 from inferstack.spec.kubernetes import KubernetesTarget
 
@@ -83,12 +84,28 @@ def _name_clashes(footprint: Footprint) -> Iterator[Problem]:
             yield Problem(plan.path, message, "Rename it. servedName can keep the name that clients use.")
 
 
+def _waking_warnings(plan: DeploymentPlan, stack: StackPlan) -> Iterator[str]:
+    edge, needed = stack.spec.edge, round(seconds_to_wake(plan))
+    has_router = edge.kubernetes.expose in ("Ingress", "Route")
+    limits = {
+        "autoscaling.wakeTimeoutSeconds": plan.wake_timeout_seconds,
+        "edge.idleTimeoutSeconds": edge.idle_timeout_seconds if has_router else None,
+    }
+    for key, seconds in limits.items():
+        if seconds and seconds < needed:
+            yield f"It wakes in about {needed} s, and {key} ends a request after {seconds} s. Raise that."
+    others = (it for it in stack.deployments.values() if it.name != plan.name and not it.spec.backup)
+    if not plan.spec.backup and any(it.served_name == plan.served_name for it in others):
+        yield f"Any request for {plan.served_name} keeps it awake, whoever serves it. A `backup` would sleep."
+
+
 def _warnings(plan: DeploymentPlan, footprint: Footprint) -> Iterator[str]:
     if plan.spec.kubernetes.queue and plan.startup_timeout_seconds > _KUEUE_READY_SECONDS:
         yield (
             f"A start may take {plan.startup_timeout_seconds} s, and from 0.19 Kueue evicts a group that "
             f"is not ready within {_KUEUE_READY_SECONDS} s. Check its waitForPodsReady.timeout."
         )
+    yield from _waking_warnings(plan, footprint.plan) if plan.sleeps else ()
     scaling = plan.spec.autoscaling
     if scaling and plan.spec.max_connections and not scaling.query:
         yield "With maxConnections, requests wait at the edge, unseen by autoscaling. Set its query."

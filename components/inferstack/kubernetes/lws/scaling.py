@@ -85,6 +85,9 @@ class _Queries:
         edge = next((it[_NAMESPACE] for it in places if _NAMESPACE in it), own)
         pools = f'",proxy=~"{pool_pattern(inputs.plan)}"'
         self._pools = self._join('{namespace="', edge, pools, "}")
+        # A backup's requests are those of pools with no other replica.
+        alone = (" * ignoring(code) group_left() (haproxy_backend_active_servers", self._pools, " == bool 0)")
+        self._its_own = alone if inputs.plan.spec.backup else ()
         # A key that may not use the model is refused there too, and must not wake it.
         self._answered = self._join('{namespace="', edge, pools, ',code!="4xx"}')
 
@@ -97,11 +100,13 @@ class _Queries:
         """Requests that are held or running, those between two scrapes, and a leader that is new."""
         grace = min(scaling.scale_down_after_seconds, _LONGEST_GRACE_SECONDS)
         return self._join(
-            *("sum(haproxy_backend_current_sessions", self._pools, ")"),
+            *("sum(haproxy_backend_current_sessions", self._pools, *self._its_own, ")"),
             *(
                 " + (sum(increase(haproxy_backend_http_responses_total",
                 self._answered,
-                "[2m])) or vector(0))",
+                "[2m])",
+                *self._its_own,
+                ") or vector(0))",
             ),
             *(" + (count(", self._queue, " unless ", self._queue, f" offset {grace}s) or vector(0))"),
         )

@@ -106,6 +106,8 @@ def given_settings(
     written = spec.model_fields_set.intersection(_HELD_FIELDS | _OTHER_FIELDS)
     if not _has_goals(spec):  # it then chooses nothing
         written.discard("traffic")
+    elif spec.traffic:
+        spec = spec.model_copy(update={"traffic": spec.traffic.model_copy(update={"requests": None})})
     settings = {
         **{stack_key(field): _as_setting(getattr(spec, field)) for field in written},
         "modelConfig": config_digest,

@@ -199,7 +199,10 @@ def _finished(model: Model) -> Model:
     if not source.checkpoint_bytes:
         model = replace(model, source=replace(source, checkpoint_bytes=model.checkpoint_estimate))
     if source.is_remote and not is_commit(source.revision):
-        return replace(model, warnings=("revision: no commit is pinned. Run `inferstack lock`.",))
+        return replace(
+            model,
+            warnings=("revision: no commit is pinned. Run `inferstack lock STACK` where the Hub answers.",),
+        )
     return model
 
 

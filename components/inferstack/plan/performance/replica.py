@@ -46,7 +46,8 @@ class ReplicaModel:
             cached = trial.estimate.memory.kv_cache_gib * GIB * layout.pp / max(size, 1)
             # Beyond this, the steps' budget of tokens cannot take in prompts as fast as requests end.
             fed = config.batched_tokens * layout.pp * self.reply / (self.prompt + self.reply)
-            return layout.dp * max(min(cached, fed, config.sequences), 1)
+            batched = layout.dp * max(min(cached, fed, config.sequences), 1)
+            return min(batched, config.spec.max_connections or batched)
 
         self.most_running = held(self.prompt + self.reply / 2)
         self.most_admitted = held(self.prompt)

@@ -34,7 +34,9 @@ class TrafficSizer:
     def __init__(
         self, request: Request, traffic: Traffic, config: EngineConfig, trial: Trial, settle: Settle
     ) -> None:
-        self._request, self._traffic, self._settle = request, traffic, settle
+        # A short run starts on idle replicas, and so would meet goals that the steady load misses.
+        self._traffic = traffic.model_copy(update={"requests": None}) if traffic.has_goals else traffic
+        self._request, self._settle = request, settle
         self._config, self._trial = config, trial
         spec = request.spec
         self._given = spec.replicas if "replicas" in spec.model_fields_set or not traffic.has_goals else None
@@ -45,11 +47,15 @@ class TrafficSizer:
         )
 
     @cached_property
+    def _tried(self) -> list[ReplicaModel]:
+        return self._replicas(self._config, self._trial)
+
+    @cached_property
     def _options(self) -> list[Option]:
         """The chosen one first."""
         if not self._searches:
             return [self._as_it_is()]
-        replicas = self._replicas(self._config, self._trial)
+        replicas = self._tried
         if not any(map(self._counts, replicas)):
             return [self._as_it_is()]  # the pool is too small, which its own check says better
         if options := goals.ranked(replicas, self._counts, self._traffic):
@@ -90,10 +96,21 @@ class TrafficSizer:
     def notes(self) -> Iterator[str]:
         (replica, count, _), traffic = self._options[0], self._traffic
         if traffic.has_goals and self._given != 0 and goals.meets(replica, count, traffic, HEADROOM):
-            cheapest = " No layout that was tried does so on fewer GPUs." * self._searches
+            cheapest = " No layout that was tried does so on fewer GPUs." * (
+                self._searches and not self._cheaper
+            )
             yield f"It meets its goals with {_MORE}.{cheapest}"
 
+    @cached_property
+    def _cheaper(self) -> Option | None:
+        """What would be chosen if there could be more replicas."""
+        unlimited = self._searches and goals.ranked(self._tried, lambda _: _ANY_NUMBER, self._traffic)
+        best = unlimited[0] if unlimited else None
+        return best if best and self._limits(best) and best.gpus < self._options[0].gpus else None
+
     def warnings(self) -> Iterator[str]:
+        if cheaper := self._cheaper:
+            yield f"traffic: {cheaper}, would meet its goals too{self._limits(cheaper)}."
         (replica, count, served), traffic = self._options[0], self._traffic
         if self._given == 0 or goals.meets(replica, count, traffic, HEADROOM if traffic.has_goals else 1):
             return
