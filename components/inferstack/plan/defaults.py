@@ -57,6 +57,7 @@ def choose_defaults(
         weights_gib = weights_bytes / GIB / sizing.topology.pipeline_parallel_size
         memory_gib = math.ceil(weights_gib) + cpus * (1 + spec.cpu_kv_cache_gib)
     quiet = ["--disable-log-requests"] if vllm and engine.key < _QUIET_ABOUT_PROMPTS else []
+    rocm = gpu and gpu.amd and not engine.own_python and engine.key >= versions.VLLM_WITH_ROCM_PYTHON
     # To OpenShift's autoscaler, a machine set with no nodes has no disk.
     asks_for_disk = isinstance(target, KubernetesTarget) and not target.openshift
     image_gib = _STOCK_IMAGE_GIB if asks_for_disk and gpu and engine.release.stock else 0
@@ -78,8 +79,9 @@ def choose_defaults(
         cpus=cpus,
         memory_gib=memory_gib,
         shared_memory_gib=max(1, 2 * gpus),
-        python_version=versions.PYTHON,
+        python_version=versions.ROCM_PYTHON if rocm else versions.PYTHON,
         ray_version=versions.RAY,
+        lock_memory=True,
     )
 
 
