@@ -125,6 +125,7 @@ def main():
     if options.headless:
         threading.Event().wait()
     print("GPU KV cache size: 1,024 tokens", flush=True)
+    ThreadingHTTPServer.request_queue_size = 2048  # as vLLM's
     ThreadingHTTPServer((options.host, options.port), Api).serve_forever()
 
 

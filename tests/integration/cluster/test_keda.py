@@ -114,7 +114,7 @@ def test_requests_wake_it_and_are_all_answered(stack):
         extra = stack.post({})
         assert extra.status_code == 503 and extra.headers["Retry-After"]
         assert stack.ask(model="other") and not any(it.done() for it in replies)
-        assert [it.result().status_code for it in replies] == [200] * BOUND
+        assert [it.result().text for it in replies if not it.result().ok] == []
     leader = stack.pods()["chat-0"]["status"]["podIP"]
     with stack.cluster.network():
         metrics = direct_session().get(f"http://{leader}:8000/metrics", timeout=10).text

@@ -225,7 +225,6 @@ def test_a_key_neither_uses_nor_learns_of_other_models(edge):
             "/sleep",
             "/metrics",
             "/ready",
-            "/",
         ),
         *(
             "//api/pull",

@@ -13,6 +13,7 @@ from inferstack.errors import Refusal
 from inferstack.plan.models.catalogue import find_model
 from inferstack.plan.models.config_json import facts_from_config
 from inferstack.plan.models.finder import ModelFinder
+from inferstack.plan.models.hub import Hub
 from inferstack.plan.models.tensors import checkpoint_bytes
 from inferstack.plan.standalone import plan_deployment
 from inferstack.plan.values import ModelSource
@@ -60,7 +61,7 @@ def test_the_real_hub_agrees_with_the_catalogue(tmp_path):
     except Refusal as refusal:
         require(False, f"the Hub is out of reach: {refusal}")
     assert figures_of(facts_from_config(found.config)) == figures_of(entry.facts)
-    assert ModelFinder(tmp_path, {}).hub.header_bytes(SMOL, found.commit) == 2 * 134_515_008
+    assert Hub(None).header_bytes(SMOL, found.commit) == 2 * 134_515_008
     assert found.checkpoint_bytes == pytest.approx(checkpoint_bytes(entry.facts), rel=0.001)
 
 
@@ -127,10 +128,12 @@ def test_each_failure_names_its_cause(hub, write, model, settings, words):
 
 def test_a_token_opens_a_gated_model_and_is_never_shown(hub, write):
     file = write("org/gated")
-    assert plan_stack(load_stack(file), file.parent, hf_token=TOKEN).deployments["chat"].model.gated
+    assert (
+        plan_stack(load_stack(file), file.parent, secrets={"hfToken": TOKEN}).deployments["chat"].model.gated
+    )
     for wrong in ("hf_wrong", "hf_wrong\nline"):
         with pytest.raises(Refusal) as caught:
-            plan_stack(load_stack(file), file.parent, hf_token=wrong)
+            plan_stack(load_stack(file), file.parent, secrets={"hfToken": wrong})
         assert "hf_wrong" not in str(caught.value)
 
 

@@ -65,7 +65,7 @@ SAMPLES = {
     "cpuKvCacheGiB": (9, {"target.gpu": "none", "target.gpusPerNode": 0, "maxModelLen": 2048}),
     "task": "embed",
     "aliases": ["other"],
-    "adapters": {"other": "org/adapter"},
+    "adapters": {"other": "/adapters/other"},
     "extraFiles": ["tokenizer/*"],
     "toolParser": "none",
     "reasoningParser": "auto",

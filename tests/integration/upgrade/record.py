@@ -5,6 +5,7 @@ the latter against an API server with no nodes. Run:ai is the fake tenant. Nothi
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -30,6 +31,8 @@ def record(stack, folder, cluster, tenant):
             project.set_secret("runaiClientSecret", CLIENT_SECRET)
             project.env["RUNAI_CLIENT_SECRET"] = CLIENT_SECRET
     project.up(policy=False)
+    project.inferstack("lock", project.stack_file)
+    shutil.copy(project.directory / f"inferstack.{stack}.lock", STATES)
     text = project.pulumi("stack", "export", "--show-secrets").stdout
     for name, target in config["targets"].items():
         for key in {"url", "clientId", "project"} & target.keys():

@@ -1,4 +1,4 @@
-"""A recorded state of each example stack, with the settings that made it, previews with no disruption.
+"""A recorded state of each example stack, with its settings and their lock, previews with no disruption.
 
 That pins every type token and child name in them, and every input of a key, a certificate or an engine's
 workload, so a failure here is an upgrade that would replace or restart something of a user's.
@@ -6,10 +6,11 @@ workload, so a failure here is an upgrade that would replace or restart somethin
 
 import json
 import os
+import shutil
 
 import pytest
 
-from tests.integration.upgrade.examples import EXAMPLES, offline_project, recorded, recorded_scripts
+from tests.integration.upgrade.examples import EXAMPLES, STATES, offline_project, recorded, recorded_scripts
 from tests.testbed.releases import A_COMMENT_IN_THE_RANK_SCRIPT, SABOTAGES, later_release
 from tests.testbed.runai.tenant import CLIENT_SECRET
 
@@ -21,10 +22,8 @@ _MUST_NOT_CHANGE = (
 
 def restored(folder, stack):
     record = recorded(stack)
-    for deployment in record["config"]["deployments"].values():
-        if deployment.get("engine") != "ollama" and "--tool-call-parser" not in str(record["resources"]):
-            deployment["toolParser"] = "none"  # the changelog's step for a stack with no lock
     project = offline_project(folder, stack, record["config"])
+    shutil.copy(STATES / f"inferstack.{stack}.lock", project.directory)
     (project.directory / "scripts.json").write_text(json.dumps(recorded_scripts()))
     if stack == "runai":
         project.env["RUNAI_CLIENT_SECRET"] = CLIENT_SECRET
