@@ -110,7 +110,8 @@ def test_the_length_of_a_run_has_no_say_in_the_choice():
 
 
 def test_a_sleeper_wakes_with_one_replica():
-    assert plan(QWEN, traffic=GOALS, autoscaling={"minReplicas": 0, "maxReplicas": 20}).topology.replicas == 1
+    scaling = {"minReplicas": 0, "maxReplicas": 20}
+    assert plan(QWEN, H100 | {"monitoring": True}, traffic=GOALS, autoscaling=scaling).topology.replicas == 1
 
 
 def test_no_replicas_keep_the_layout_that_the_goals_need():
