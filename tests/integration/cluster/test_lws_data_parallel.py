@@ -70,7 +70,7 @@ def test_both_ranks_take_requests_and_give_the_tokens_of_one_process(stack, expe
         assert "Local/global number of experts: 4/8" in stack.kubectl("logs", pod)
 
 
-@pytest.mark.parametrize("killed", reversed(PODS))
+@pytest.mark.parametrize("killed", PODS[::-1])
 def test_the_group_heals_when_a_rank_is_killed(stack, expected, killed):
     def answers():
         try:

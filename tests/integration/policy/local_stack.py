@@ -16,7 +16,7 @@ class LoopbackHub(hub.Hub):
     """It answers nothing while `open` is clear, which holds an update where it is."""
 
     def __init__(self):
-        self.token, self.downloads, self._digests = None, [], {}
+        self.token, self.downloads, self._digests, self._others = None, [], {}, {}
         self.files = {
             "config.json": json.dumps(SMOL_CONFIG).encode(),
             "generation_config.json": b"{}",
@@ -27,7 +27,7 @@ class LoopbackHub(hub.Hub):
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def files_at(self, revision):
+    def files_at(self, revision, model=None):
         self.asked.set()
         self.open.wait()
         return super().files_at(revision)
