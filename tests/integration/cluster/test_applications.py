@@ -40,9 +40,10 @@ def test_they_serve(cluster, tmp_path):
         with cluster.network():
             stack.inferstack("lock", stack.stack_file)
             stack.up(timeout=1500)
-        asked = {"max_tokens": 1, "temperature": 0, "logprobs": True}
-        base, tuned = (stack.ask(model=it, **asked)["choices"][0]["logprobs"] for it in ("chat", "noisy"))
-        assert abs(base["content"][0]["logprob"] - tuned["content"][0]["logprob"]) > 0.01
+        question = [{"role": "user", "content": "Tell a story about the capital of France."}]
+        asked = {"max_tokens": 40, "temperature": 0, "messages": question}
+        base, tuned = (stack.ask(model=it, **asked)["choices"][0]["message"] for it in ("chat", "noisy"))
+        assert base["content"] != tuned["content"]
         texts = ["A cat sleeps.", "A kitten is asleep.", "Taxes are due."]
         cat, kitten, taxes = (
             it["embedding"]

@@ -55,7 +55,6 @@ SAMPLES = {
     "traffic.requestsPerSecond": (20, {**LENGTHS, "traffic.requestsPerSecond": 1, "traffic.perTokenMs": 30}),
     "traffic.firstTokenMs": (400, GOAL),
     "traffic.perTokenMs": (25, GOAL),
-    "traffic.requests": (10, GOAL),
     "dtype": "float16",
     "quantization": "fp8",
     "kvCacheDtype": "fp8",
@@ -176,6 +175,7 @@ ELSEWHERE = {
     *("target", "edge.target", "target.kind"),  # they choose among targets
     *("modelConfig", "target.hostsFrom", "target.nodes", "target.gpuHourlyCost"),  # the planner's
     "target.cache.s3Secret",  # it needs a store
+    "traffic.requests",  # it is for the prediction and for `inferstack bench`
     *("protect", "target.dataSource.retain"),  # resource options
 }
 # With these samples, that is: Ollama runs only on hosts, and KServe takes no RDMA device across nodes.
