@@ -30,6 +30,8 @@ ADDRESS = "INFERSTACK_ADDRESS"
 """Its own IP address."""
 LEADER = "INFERSTACK_LEADER"
 """The leader's name or address."""
+CARD = "INFERSTACK_CARD"
+"""The least card that a rank starts on."""
 RAY_TOKEN = "RAY_AUTH_TOKEN"
 """A secret that the target supplies where `Launch.needs_ray_token`."""
 

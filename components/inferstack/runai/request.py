@@ -127,6 +127,14 @@ def without_script(spec: Any) -> Any:
     return _SCRIPT if isinstance(spec, dict) else spec
 
 
+def without_card_check(spec: Json) -> Json:
+    def unchecked(pod: Json) -> Json:
+        kept = [each for each in pod["environmentVariables"] if each["name"] != launch.CARD]
+        return {**pod, "environmentVariables": kept}
+
+    return {**spec, **{role: unchecked(spec[role]) for role in ("leader", "worker") if role in spec}}
+
+
 def _scheduling(target: RunaiTarget) -> Json:
     pools = {"nodePools": list(target.node_pools)} if target.node_pools else {}
     return {**pools, "preemptibility": "preemptible" if target.preemptible else "non-preemptible"}

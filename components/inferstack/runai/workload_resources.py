@@ -14,7 +14,7 @@ from inferstack.runai.assets import CREDENTIALS, DATA_SOURCES, Assets
 from inferstack.runai.project import Project
 from inferstack.runai.provider import RunaiProvider, hiding_secrets
 from inferstack.runai.quota import QUOTA_FIX, gpu_quota
-from inferstack.runai.request import with_assets, without_script
+from inferstack.runai.request import with_assets, without_card_check, without_script
 from inferstack.runai.values import Json
 from inferstack.runai.workloads import INFERENCES, TRAININGS, Workloads, gpus_held, gpus_requested
 from inferstack.spec.base import did_you_mean
@@ -78,6 +78,12 @@ class InferenceProvider(_WorkloadProvider):
         held = gpus_held(Workloads(project, self.path).named(props["name"]))
         if short := quota and quota.shortfall(project.name, gpus_requested(spec), held):
             raise Failure(f"{props['name']} {short}\n  {QUOTA_FIX}")
+
+    def diff(self, id_: str, olds: Json, news: Json) -> dynamic.DiffResult:
+        # A card is checked only at a start, so gaining that check is no reason for an outage.
+        if olds["spec"] == without_card_check(olds["spec"]):
+            news = {**news, "spec": without_card_check(news["spec"])}
+        return super().diff(id_, olds, news)
 
     def change(self, project: Project, id_: str, props: Json) -> None:
         live = self.observe(project, id_, props)

@@ -37,16 +37,15 @@ def access(cluster, namespace):
 
 def claim_inputs(access, size=None, storage_class=None, mode="ReadWriteMany", **more):
     scope = Scope(access["namespace"])
-    manifest = cache.cache_objects(
+    manifest = cache.CacheLayout(
         scope,
         "models",
-        list(planned().deployments.values()),
         identity=PodIdentity("pods"),
         token=None,
         settings=Cache(access_mode=mode, size=size),
         storage_class=storage_class,
         existing_claim=None if size else "models",
-    ).claim
+    ).claim(list(planned().deployments.values()))
     usual = {"retain": True, "minimumBytes": 0, "spansNodes": False, "stack": "project/prod"}
     return {"access": access, "claim": "models", "manifest": manifest, **usual, **more}
 
@@ -78,18 +77,20 @@ def test_a_claim_that_another_project_retained_is_neither_used_nor_deleted(clust
     assert "deletionTimestamp" not in cluster.kubectl.get("pvc", "models", "-n", namespace)["metadata"]
 
 
-def test_a_claim_that_will_not_do_is_refused(access):
+def test_a_claim_that_will_not_do_is_refused(cluster, namespace, access):
     def refused(words, *arguments, **more):
         with pytest.raises(Failure, match=words):
             claim._Provider().create(claim_inputs(access, *arguments, **more))
 
     refused("has no claim models")
     refused("no storage class fats. It has: shared", "1Gi", "fats")
-    claim._Provider().create(claim_inputs(access, "1Gi", "shared-late", "ReadWriteOnce"))
+    claim._Provider().create(claim_inputs(access, "1Gi", "shared", "ReadWriteOnce"))
+    # Until it is bound it holds nothing, and would be made anew.
+    eventually(lambda: cluster.kubectl.get("pvc", "models", "-n", namespace)["status"]["phase"] == "Bound")
     refused("is ReadWriteOnce, but pods on more than one node", spansNodes=True)
     refused("holds 1Gi, and the models take 2.0 GB", minimumBytes=2 * 10**9)
     refused("cannot grow from 1Gi to 2Gi", "2Gi")
-    refused("cannot change to shared", "1Gi", "shared")
+    refused("cannot change to shared-late", "1Gi", "shared-late")
 
 
 def guard_inputs(access, stack):
@@ -176,7 +177,7 @@ def test_a_tenant_with_one_namespace_and_a_credential_plugin_gets_by(cluster, na
 
 def test_a_load_balancers_address_is_found(cluster, namespace, access):
     cluster.kubectl("-n", namespace, "create", "service", "loadbalancer", "edge", "--tcp=8080")
-    watch = AddressWatch({**access, "kind": "Service", "name": "edge"})
+    watch = AddressWatch({**access, "kind": "Service", "name": "edge", "readySeconds": 30})
     with pytest.raises(Failure):
         watch.probe()
     status = '{"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example.com"}]}}}'

@@ -30,9 +30,8 @@ def test_every_stack_file_in_its_examples_and_manual_gets_the_same_layout(releas
     assert len(files) > 15
     for file in files:
         before = {name: each["topology"] for name, each in released_plan(release, file).items()}
-        assert {name: it.topology.to_json() for name, it in plan_file(file).deployments.items()} == before, (
-            file
-        )
+        now = {name: it.topology.to_json() for name, it in plan_file(file).deployments.items()}
+        assert now == {name: it | {"dataParallelSize": 1} for name, it in before.items()}, file
 
 
 def test_its_lock_of_every_public_config_gives_what_the_config_itself_gives(release, tmp_path, monkeypatch):

@@ -17,7 +17,6 @@ TARGETS = [
     running.runai,
     *(pytest.param(each, marks=thorough) for each in (running.ssh_hosts, running.lws, running.kserve)),
 ]
-PROGRAMS = [running.runai_program, pytest.param(running.kubernetes_program, marks=thorough)]
 _GENERATED = ("value", "certificate", "private_key")
 
 
@@ -106,16 +105,23 @@ def test_without_a_lock_the_preview_shows_every_restart_and_outage(target, relea
         destroy(stack)
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_an_example_program_of_the_release_runs_unchanged(program, release, tmp_path, request):
-    with program(tmp_path, release, request) as stack:
+def test_the_runai_program_of_the_release_keeps_its_workload(release, tmp_path, request):
+    with running.runai_program(tmp_path, release, request) as stack:
         deploy(stack)
-        if program is running.kubernetes_program:
-            # The changelog's step for a claim of one's own. Without it, the pods restart once.
-            stack.project.target["cache"]["changeGroup"] = True
-        # Its step for a program with no lock.
-        stack.project.config["deployment"]["toolParser"] = "none"
+        # The changelog's step for a program on Run:ai.
+        stack.project.config["deployment"] |= {"toolParser": "none", "image": "vllm/vllm-openai:v0.35.0"}
         assert upgrade(stack, TODAY) == NOTHING
+        destroy(stack)
+
+
+@thorough
+def test_the_kubernetes_program_of_the_release_rolls_once_and_replaces_nothing(release, tmp_path, request):
+    with running.kubernetes_program(tmp_path, release, request) as stack:
+        deploy(stack)
+        assert upgrade(stack, TODAY) == Upgrade(restarted=1, lost=0, said_restarted=1, said_outage=False)
+        steps = json.loads((stack.project.directory / "preview.json").read_text())["steps"]
+        replaced = {step["urn"].split("::")[2].split(":")[-1] for step in steps if step["op"] == "replace"}
+        assert replaced <= {"Job", "ConfigMap"}  # a download that fetches nothing, and the edge's rules
         destroy(stack)
 
 
