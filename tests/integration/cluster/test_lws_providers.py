@@ -89,7 +89,12 @@ def test_a_claim_that_will_not_do_is_refused(cluster, namespace, access):
     eventually(lambda: cluster.kubectl.get("pvc", "models", "-n", namespace)["status"]["phase"] == "Bound")
     refused("is ReadWriteOnce, but pods on more than one node", spansNodes=True)
     refused("holds 1Gi, and the models take 2.0 GB", minimumBytes=2 * 10**9)
-    refused("cannot grow from 1Gi to 2Gi", "2Gi")
+    expansion = ("patch", "storageclass", "shared", "--patch")
+    cluster.kubectl(*expansion, '{"allowVolumeExpansion": false}')
+    try:
+        refused("cannot grow from 1Gi to 2Gi", "2Gi")
+    finally:
+        cluster.kubectl(*expansion, '{"allowVolumeExpansion": true}')
     refused("cannot change to shared-late", "1Gi", "shared-late")
 
 
