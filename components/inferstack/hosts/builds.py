@@ -66,6 +66,8 @@ def build_problems(plan: DeploymentPlan, setup: PythonSetup) -> Iterator[Problem
     if setup.extra_index_url and not installs:
         message = "applies only to a vLLM that is installed for GPUs, or from wheelUrl."
         yield Problem(f"{path}.extraIndexUrl", message, "Remove it.")
+    if cuda and not (gpu and gpu.nvidia):
+        yield Problem(f"{path}.cudaMajorVersion", "applies only to NVIDIA's cards.", "Remove it.")
     if setup.download_kernels and not (installs and gpu and gpu.nvidia):
         yield Problem(
             f"{path}.downloadKernels", "applies only to a vLLM that is installed for CUDA.", "Remove it."

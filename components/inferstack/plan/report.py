@@ -8,6 +8,7 @@ from typing import Any
 from inferstack.plan.downloads import wake_seconds
 from inferstack.plan.performance.report import performance_json, performance_rows
 from inferstack.plan.values import DeploymentPlan, Memory, StackPlan
+from inferstack.plan.vllm.parsers import parsers_in_use
 from inferstack.spec.kubernetes import KubernetesTarget
 from inferstack.wording import HOURS_PER_MONTH, counted, figure, split, table
 
@@ -115,8 +116,8 @@ def _place(plan: DeploymentPlan) -> str:
 
 
 def _parsers(plan: DeploymentPlan) -> list[str]:
-    parsers = {"tool calls": plan.parsers.tools, "reasoning": plan.parsers.reasoning}
-    return [*filter(None, [", ".join(f"{name} for {what}" for what, name in parsers.items() if name)])]
+    used = [f"{name} for {what}" for what, name in parsers_in_use(plan).items() if name]
+    return [", ".join(used)] if used else []
 
 
 def _layout(plan: DeploymentPlan) -> str:

@@ -5,10 +5,12 @@ import os
 import socket
 
 import pytest
+import yaml
 
 from tests.integration.local.stacks import stand_in_clone
 from tests.testbed.load import steady_requests
 from tests.testbed.local import complete
+from tests.testbed.project import run
 
 MINE = "sk-a-key-that-the-user-chose"
 
@@ -100,3 +102,14 @@ def test_a_stack_that_a_shared_backend_lacks_is_not_made_there(clone, tmp_path):
     shared = ["STACK=team", f"PULUMI_BACKEND_URL=file://{tmp_path}", "PULUMI_CONFIG_PASSPHRASE=shared"]
     assert "pulumi stack init team" in clone.make("preview", *shared, check=False).stderr
     assert not list(tmp_path.rglob("team.json"))
+
+
+def test_a_secret_can_be_set_before_a_stacks_first_up(clone):
+    file = clone.directory / "Pulumi.fresh.yaml"
+    file.write_text(yaml.safe_dump({"config": clone.config}))
+    words = [clone.python, "-m", "inferstack", "pulumi", "fresh", "config"]
+    run([*words, "set", "--secret", "inferstack:apiKey"], cwd=clone.directory, env=clone.env, stdin=MINE)
+    assert MINE not in file.read_text()
+    assert (
+        run([*words, "get", "inferstack:apiKey"], cwd=clone.directory, env=clone.env).stdout.strip() == MINE
+    )

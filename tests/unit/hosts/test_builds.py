@@ -56,6 +56,7 @@ def test_vllm_is_installed_as_its_makers_say(gpu, version, python, installed):
         ("H200", None, {"wheelUrl": "http://a/vllm-0.32.0+cu130-cp38.whl", "cudaMajorVersion": 12}, "cu12"),
         ("H200", None, {"indexUrl": "http://[mirror/simple"}, "indexUrl"),
         ("MI300X", "0.13.0", {}, "needs another build of vLLM 0.13.0"),
+        ("MI300X", None, {"cudaMajorVersion": 12}, "applies only to NVIDIA's cards"),
         ("MI300X", None, {"downloadKernels": True}, "only to a vLLM that is installed for CUDA"),
         ("H200", None, {"environment": "/a", "extraIndexUrl": "http://b"}, "extraIndexUrl: applies only"),
     ],

@@ -41,6 +41,8 @@ def test_a_host_key_is_taken_from_any_of_its_usual_lines(line):
     [
         (None, {"hosts": []}, "targets.pool: has no hosts"),
         (None, {"hosts": ["10.0.0.1; reboot"]}, "hosts.0.address: '10.0.0.1; reboot' is not a host name"),
+        (None, {"hosts": ["gpu..example.com"]}, "is not a host name or an IP address"),
+        (None, {"hosts": ["g" * 64 + ".example.com"]}, "is not a host name or an IP address"),
         (None, {"hosts": ["10.0.0.256"]}, "is not a host name or an IP address"),
         (None, {"hosts": ["a", "a"]}, "a is listed 2 times"),
         (None, {"hosts": [{"adress": "a"}]}, "Did you mean address?"),

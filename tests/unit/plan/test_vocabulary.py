@@ -1,10 +1,14 @@
 """Flags, values and variables against the tables of each release."""
 
+from pathlib import Path
+
 import pytest
 
 from inferstack import versions
+from inferstack.checks.planning import plan_stack
+from inferstack.plan.report import plan_text
 from inferstack.plan.vllm.tables import VllmRelease, table
-from tests.unit.plan.support import CPU, SMOL, plan, refused
+from tests.unit.plan.support import CPU, LLAMA_8B, SMOL, plan, refused, stack_of
 
 
 @pytest.mark.parametrize(
@@ -129,3 +133,10 @@ def test_each_release_was_read_whole(version):
     assert release.has("parsers", "--reasoning-parser", "deepseek_r1")
     assert release.has("architectures", "LlamaForCausalLM", "pipeline")
     assert release.has("speculativeMethods", "eagle") and release.has("quantizations", "fp8")
+
+
+def test_the_plan_names_a_parser_that_is_given_as_a_flag():
+    chat = {"model": LLAMA_8B, "extraArgs": ["--enable-auto-tool-choice", "--tool-call-parser", "pythonic"]}
+    assert "pythonic for tool calls" in plan_text(
+        plan_stack(stack_of({"chat": chat}), Path("/nonexistent"), None)
+    )

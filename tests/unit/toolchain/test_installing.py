@@ -2,20 +2,24 @@ import functools
 import hashlib
 import importlib.metadata
 import io
+import json
 import tarfile
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from inferstack.cli.setup import set_up
 from inferstack.errors import Failure
 from inferstack.hosts.agent.install import SUPERVISOR
 from inferstack.toolchain import download, haproxy, ollama, pulumi, uv
 from inferstack.toolchain.cache import build_once
 from inferstack.toolchain.programs import run
+from inferstack.toolchain.state import StackState
 from inferstack.toolchain.uv import UV_VERSION
 from tests.testbed.waiting import free_ports
 from tests.unit.hosts.building import program
+from tests.unit.plan.support import SMOL
 
 
 @pytest.fixture(autouse=True)
@@ -204,3 +208,14 @@ def test_ollama_for_amd_is_both_of_its_archives_and_never_a_build_for_cuda(relea
 def test_a_site_is_silent_only_if_it_gives_no_answer_at_all(release):
     assert download.why_silent(f"{download.github()}/nothing-here") is None
     assert "refused" in download.why_silent(f"http://127.0.0.1:{free_ports(1)}")
+
+
+def test_a_mac_is_refused_vllm_for_cpus_before_anything_is_installed(tmp_path, monkeypatch):
+    target, chat = {"kind": "hosts", "gpu": "none", "hosts": ["localhost"]}, {"model": SMOL}
+    config = {"inferstack:targets": {"local": target}, "inferstack:deployments": {"chat": chat}}
+    (tmp_path / "Pulumi.dev.yaml").write_text(json.dumps({"config": config}))
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr(haproxy, "all_programs", lambda _: [])
+    monkeypatch.setattr(haproxy, "install_haproxy", lambda _: pytest.fail("HAProxy was installed first"))
+    with pytest.raises(Failure, match="no build for CPUs on macOS"):
+        set_up(StackState(tmp_path, "dev"), "up")

@@ -38,6 +38,14 @@ def parser_flags(parsers: Parsers) -> tuple[str, ...]:
     return (*([_AUTO_CHOICE] if parsers.tools else []), *words)
 
 
+def parsers_in_use(plan: DeploymentPlan) -> dict[str, str | None]:
+    given = _given(plan.spec)
+    return {
+        "tool calls": given.get(TOOLS, plan.parsers.tools),
+        "reasoning": given.get(REASONING, plan.parsers.reasoning),
+    }
+
+
 def parser_conflicts(spec: Deployment, path: str) -> Iterator[Problem]:
     given = _given(spec)
     for flag, setting in _settings(spec).items():
