@@ -1,28 +1,25 @@
 """A stack's plan, once the rules of its targets and its edge have passed it."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from inferstack.edge import rules as edge_rules
 from inferstack.errors import refuse_if_any
-from inferstack.hosts import rules as hosts_rules
 from inferstack.kinds import Findings
-from inferstack.kubernetes.kserve import rules as kserve_rules
-from inferstack.kubernetes.lws import rules as lws_rules
 from inferstack.plan.lock.file import read_stack_lock
 from inferstack.plan.lock.values import Lock
 from inferstack.plan.planner import draft_plan
 from inferstack.plan.values import StackPlan
-from inferstack.runai import rules as runai_rules
 from inferstack.spec.load import load_stack, stack_name_of
 from inferstack.spec.stack import NO_SECRETS, Secrets, Stack
 
-_RULES: dict[str, Callable[[StackPlan, str], Findings]] = {
-    "lws": lws_rules.check,
-    "kserve": kserve_rules.check,
-    "runai": runai_rules.check,
-    "hosts": hosts_rules.check,
+# By name, so that a plan loads only those of its own kinds.
+_RULES = {
+    "lws": "inferstack.kubernetes.lws.rules",
+    "kserve": "inferstack.kubernetes.kserve.rules",
+    "runai": "inferstack.runai.rules",
+    "hosts": "inferstack.hosts.rules",
 }
 
 
@@ -43,7 +40,8 @@ def plan_with_lock(
     stack: Stack, directory: Path, stack_name: str | None, lock: Lock | None, secrets: Secrets = NO_SECRETS
 ) -> StackPlan:
     draft = draft_plan(stack, directory, stack_name, lock, secrets)
-    findings = [_RULES[stack.targets[name].kind](draft.plan, name) for name in draft.targets]
+    rules = {name: import_module(_RULES[stack.targets[name].kind]) for name in draft.targets}
+    findings: list[Findings] = [module.check(draft.plan, name) for name, module in rules.items()]
     if draft.has_edge:
         findings.append(edge_rules.check(draft.plan))
     refuse_if_any([*draft.problems, *(problem for found in findings for problem in found.problems)])

@@ -6,6 +6,8 @@ time, and match only where every engine would read it as they do. What does not 
 None holds a space, so each can be the key of a line in a map file.
 """
 
+from functools import cache
+
 # Others, such as num_ctx, can make Ollama load the model anew, and its releases keep adding more.
 SAMPLING_OPTIONS = (
     "frequency_penalty", "min_p", "mirostat", "mirostat_eta", "mirostat_tau", "num_keep", "num_predict",
@@ -74,6 +76,7 @@ def spellings(text: str) -> str:
     return "".join(map(_character_spellings, text))
 
 
+@cache
 def _character_spellings(character: str) -> str:
     units = character.encode("utf-16-be").hex(" ", 2).split()
     literal = "".join(rf"\x{byte:02x}" for byte in character.encode())

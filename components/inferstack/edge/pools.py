@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -64,7 +65,8 @@ class ModelPool:
 
 def pools_of(backends: Sequence[Backend]) -> list[ModelPool]:
     """In the order of their served names, so that the order of a stack file changes nothing."""
-    refuse_if_any(problem for backend in backends for problem in _problems(backend, backends))
+    names = Counter(backend.name for backend in backends)
+    refuse_if_any(problem for backend in backends for problem in _problems(backend, names))
     ordered = sorted(backends, key=lambda backend: (backend.served_name, backend.name))
     return [
         pool_named(served_name, group)
@@ -85,12 +87,12 @@ def served_name_problems(deployment: str, served_name: str, key: str = "servedNa
         )
 
 
-def _problems(backend: Backend, backends: Sequence[Backend]) -> Iterator[Problem]:
+def _problems(backend: Backend, names: Counter[str]) -> Iterator[Problem]:
     """Values that stand in haproxy.cfg as they are. A program of the user's may have made them."""
     path = f"deployments.{backend.name}"
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}", backend.name):
         yield Problem("deployments", f"{backend.name!r} is not a name.", "Use letters, digits and dashes.")
-    if sum(other.name == backend.name for other in backends) > 1:
+    if names[backend.name] > 1:
         yield Problem(path, "is behind the edge twice.", "Give each deployment a name of its own.")
     if not re.fullmatch(r"/[A-Za-z0-9/_.:-]*", backend.health_path):
         yield Problem(path, f"{backend.health_path!r} is not a plain path to check.", "Write it as /ready.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from inferstack import versions
 from inferstack.errors import Problem
@@ -31,7 +32,7 @@ class EngineBuild:
     own_python: bool = False
     """Whether a host runs it from the user's environment or wheel."""
 
-    @property
+    @cached_property
     def release(self) -> VllmRelease:
         """Another image or build may have patches and plugins, so the tables are not sure of it."""
         tag = rf"(^|/)vllm/vllm-openai(-cpu|-rocm)?:v{re.escape(self.version)}(-(cu\d+|x86_64|aarch64))*(@|$)"

@@ -1,6 +1,7 @@
 """The node labels that name a card, on each cloud and from each maker."""
 
 from collections.abc import Mapping
+from functools import cache
 
 from inferstack.spec.gpus import GPU_PRODUCT, Gpu
 
@@ -86,6 +87,7 @@ def chooses_card(node_selector: Mapping[str, str]) -> bool:
     return bool(_CHOOSE_A_CARD & node_selector.keys())
 
 
+@cache
 def card_labels(gpu: Gpu) -> tuple[Labels, Labels]:
     """The values that mean this card, and those that mean another. Both are empty for a card that we lack."""
     if gpu.amd and gpu.nominal_gb:
