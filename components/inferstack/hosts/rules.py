@@ -12,8 +12,10 @@ from inferstack.hosts.placement import Replica, hosts_of, is_gate_port, place
 from inferstack.kinds import Findings
 from inferstack.plan.downloads import gated_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
+from inferstack.plan.vllm import releases
 from inferstack.spec.base import did_you_mean
 from inferstack.spec.hosts import HostsTarget, is_ip_address
+from inferstack.spec.scalars import version_key
 
 _OLLAMA_NAME = re.compile(r"(\w[\w-]{0,79}/)?\w[\w.-]{0,79}(:\w[\w.-]{0,79})?", re.ASCII)
 _PRIVATE_NETWORKS = (
@@ -23,10 +25,6 @@ _PRIVATE_NETWORKS = (
     "100.64.0.0/10",
     "127.0.0.0/8",
     "fc00::/7",
-)
-_OPEN_STORE = (
-    "With data parallelism, vLLM opens an unauthenticated store on every interface of the leader, "
-    "whatever privateAddress says. Firewall it as listed."
 )
 
 
@@ -43,9 +41,27 @@ def check(plan: StackPlan, name: str) -> Findings:
     except Refusal as refusal:
         return Findings(refusal.problems)
     warnings = [(each.name, warning) for each in plans for warning in _warnings(placed[each.name])]
-    warnings += [(each.name, _OPEN_STORE) for each in plans if each.topology.data_parallel_size > 1]
     notes = [f"Firewall for {name}: allow {rule}." for rule in firewall_rules(plan, name, placed)]
+    for each in plans:
+        if cause := _opens_store(each):
+            said = "vLLM opens an unauthenticated store on every interface, whatever privateAddress says."
+            warnings.append((each.name, f"{cause}, {said} Firewall it as listed."))
+            hosts = ", ".join(host.address for host in hosts_of(placed[each.name]))
+            notes += [f"Firewall for {name}: deny all other inbound TCP on {hosts}."] * bool(hosts)
     return Findings(warnings=tuple(warnings), notes=tuple(notes))
+
+
+def _opens_store(plan: DeploymentPlan) -> str | None:
+    """Why the rank script cannot keep torch's store off the public interfaces."""
+    alone = plan.spec.engine == "vllm" and plan.topology.nodes == 1
+    causes = {
+        "With data parallelism": plan.topology.data_parallel_size > 1,
+        "With Ray": plan.topology.launcher == "ray",
+        f"Before {releases.text(releases.FILE_STORE)}": alone
+        and version_key(plan.engine_version) < releases.FILE_STORE,
+        "With AITER": alone and plan.spec.env.get("VLLM_ROCM_USE_AITER", "").lower() in ("1", "true"),
+    }
+    return next((cause for cause, holds in causes.items() if holds), None)
 
 
 def token_problems(target: HostsTarget, plans: list[DeploymentPlan]) -> list[Problem]:

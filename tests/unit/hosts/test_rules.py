@@ -146,3 +146,22 @@ def test_the_firewall_rules_name_what_a_host_advertises():
     assert "TCP 443 (the endpoint, forwarded to 8080) on llm.example.com from your clients and where" in said
     assert f"TCP 40001 (TLS, authenticated, forwarded to {gate}) on b from the edge's host a" in said
     assert "from your clients." in rules("a", "b", privateEndpoint=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"tensorParallelSize": 4}, None),
+        (SPLIT["chat"], None),
+        ({**SPLIT["chat"], "launcher": "ray"}, "With Ray"),
+        ({"dataParallelSize": 2}, "With data parallelism"),
+        ({"engineVersion": "0.27.1"}, "Before 0.28"),
+        ({"engineVersion": "0.28.0"}, None),
+        ({"env": {"VLLM_ROCM_USE_AITER": "1"}}, "With AITER"),
+    ],
+)
+def test_a_store_on_every_interface_is_warned_of_with_its_firewall_rule(settings, cause):
+    plan = planned({"chat": settings})
+    said = [it.partition(",")[0] for it in plan.deployments["chat"].warnings if "unauthenticated store" in it]
+    assert said == ([cause] if cause else [])
+    assert ("deny all other inbound TCP on 10.0.0.1" in " ".join(plan.notes)) == bool(cause)

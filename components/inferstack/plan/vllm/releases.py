@@ -35,6 +35,8 @@ SECOND_RUNNER_FOR_DENSE = (0, 25)
 WINDOWS_HOLD_EVERY_STEP = (0, 26)
 BUFFERS_IN_BUDGET = (0, 27)
 LARGE_B200_BATCH = (0, 28)
+FILE_STORE = (0, 28)
+"""The processes of one node meet through a file, and open no port for that."""
 HYBRID_PREFIX_CACHING = (0, 28)
 """On by default, so a request holds two recurrent states."""
 SECOND_RUNNER_FOR_ALL = (0, 29)
