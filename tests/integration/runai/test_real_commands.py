@@ -65,9 +65,8 @@ def test_every_dashboard_and_alert_query_finds_real_metrics(served, tmp_path):
     # An alert that is quiet returns nothing, so each series that it reads is looked for instead.
     queries += [selector for rule in rules for selector in re.findall(r"[\w:]+\{[^}]*\}", rule["expr"])]
 
-    edge = RunningHaproxy(
-        tmp_path / "edge", [Backend("chat", "chat", "vllm", (Address(leader, API_PORT, HEALTH_PORT),))]
-    )
+    backend = Backend("chat", "chat", "vllm", (Address(leader, API_PORT, HEALTH_PORT),))
+    edge = RunningHaproxy(tmp_path / "edge", [backend], {"metering": True})
     addresses = {"http": f"{leader}:{API_PORT}", "metrics": f"127.0.0.1:{edge.port + 1}"}
     try:
         with prometheus(tmp_path / "prometheus", objects, addresses) as query:
