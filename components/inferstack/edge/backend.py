@@ -58,7 +58,7 @@ def _holding(edge: Edge, pool: ModelPool) -> list[str]:
     asleep, shares = "{ nbsrv eq 0 }", f"{-(-edge.max_connections // 2)} {LARGE_BODIES_TOGETHER // 4}"
     return [
         f"{full} if {asleep} {{ be_conn gt {edge.max_queued_requests} }}",
-        f"http-request lua.hold {pool.name} {seconds:d} {shares} if {asleep}",
+        f"http-request lua.hold {pool.name} {seconds:d} {shares}",
         f"{full} if {{ var(req.no_room) -m found }}",
         f"{late} if {asleep}",
     ] * bool(seconds)

@@ -60,7 +60,7 @@ def test_doctor_names_too_few_gpus_and_a_missing_storage_class(connect, kind):
     found = failures(connect(kind, {"storageClass": "fast"}, replicas=GPUS))
     assert set(found) == {"GPUs for chat", "storage class"}
     assert f"{2 * GPUS} pod(s) of 1 nvidia.com/gpu" in found["GPUs for chat"]
-    assert "fast does not exist" in found["storage class"] and STORAGE_CLASS in found["storage class"]
+    assert "no storage class fast" in found["storage class"] and STORAGE_CLASS in found["storage class"]
 
 
 @pytest.mark.parametrize(("kind", "title"), [("lws", "LeaderWorkerSet"), ("kserve", "KServe")])
@@ -122,7 +122,8 @@ def test_doctor_names_missing_permissions(cluster, namespace, connect, monkeypat
     found = failures(connect("lws"))
     assert set(found) == {"permissions"}  # what it may not look at is not held against it
     assert (
-        "get pods/portforward" in found["permissions"] and "delete leaderworkersets" in found["permissions"]
+        "get, create pods/portforward" in found["permissions"]
+        and "delete leaderworkersets" in found["permissions"]
     )
 
 

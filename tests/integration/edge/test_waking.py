@@ -1,12 +1,16 @@
 """Requests for a deployment that has scaled to zero."""
 
 import contextlib
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 import requests
 
+from inferstack.edge.values import Address, Backend
 from tests.integration.edge.replica import deployment
+from tests.integration.edge.test_balancing import answer_a_records
 from tests.testbed.waiting import eventually
 
 
@@ -54,6 +58,26 @@ def test_they_leave_room_for_other_models(bench, settings, text, room):
         assert edge.chat("other", text=text).ok
         sleeper.ready = True
         assert sum(it.result().ok for it in replies) == room
+
+
+def test_a_pod_that_has_an_address_and_is_still_loading_gets_none(bench):
+    pod, addresses = bench.replica("a"), []
+    pod.ready, pod.check_seconds = False, 2
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        threading.Thread(target=answer_a_records, args=(server, addresses), daemon=True).start()
+        named = Address("chat.team.svc.cluster.local", pod.port, slots=4)
+        pods = Backend("chat", "chat", "vllm", (named,), wake_seconds=120)
+        edge = bench.edge([pods], name_server=server.getsockname()[1])
+        early = bench.in_background(edge.chat)
+        eventually(lambda: edge.metric("haproxy_backend_current_sessions", proxy="model:chat") == 1)
+        addresses.append("127.0.0.1")
+        eventually(lambda: pod.checks)
+        during_the_first_check = bench.in_background(edge.chat)
+        eventually(lambda: pod.checks > 1)
+        assert pod.seen == []
+        pod.ready, pod.check_seconds = True, 0
+        assert early.result().ok and during_the_first_check.result().ok
 
 
 def test_they_are_held_for_a_time(bench):
