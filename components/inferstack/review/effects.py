@@ -36,12 +36,13 @@ def effects(
     for identity in {**before, **after}:
         found += _of_deployment(before.get(identity), after.get(identity), rollouts.get(identity, Rollout()))
     found += _downloads(before, after, rollouts)
+    found += _unsummarized({key: own for key, own in owned.items() if key not in before and key not in after})
     found += _of_other_resources(steps, {step.resource.urn for own in owned.values() for step in own}, before)
     return sorted(found, key=lambda effect: effect.kind != "Outage")
 
 
 def _steps_by_deployment(steps: Sequence[Step]) -> dict[str, list[Step]]:
-    """The steps on what runs engines. A workload of no deployment is under its own name."""
+    """The steps on what runs engines."""
     inventory, owned = Inventory(), defaultdict(list)
     for step in steps:
         inventory.add(step.resource)
@@ -133,6 +134,21 @@ def _downloads(
             where = ", ".join(map(code, places[:8])) + f" and {len(places) - 8} more" * (len(places) > 8)
             sentence = f"{code(now.model)}{amount} to {where}, unless an earlier run left it in the cache."
             yield Effect("Downloads", sentence)
+
+
+def _unsummarized(owned: Mapping[str, Sequence[Step]]) -> Iterator[Effect]:
+    """Components in a program of the user's export no `capacity` to compare."""
+    for name, steps in owned.items():
+        if all(step.op == "delete" for step in steps):
+            yield Effect("Deletes", f"the deployment {code(name)}.")
+            yield Effect(
+                "Outage", f"for clients of {code(name)}, unless another deployment serves its model."
+            )
+        elif any(step.changes and step.old for step in steps):
+            why = (
+                "Outside an InferenceStack, the review cannot tell whether it restarts, or is down meanwhile."
+            )
+            yield Effect("Changes", f"the deployment {code(name)}. {why}")
 
 
 def _of_other_resources(

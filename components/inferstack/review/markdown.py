@@ -20,6 +20,7 @@ _GRAVE = {
     "Refused": "may be refused",
     "Outage": "causes an outage",
     "Unknown": "may cut off clients",
+    "Changes": "may restart a model",
 }
 _NOTEWORTHY = {
     "who can call it": ("Exposure", "TLS", "Key", "Authentication", "Browser"),
@@ -225,6 +226,7 @@ def _effects(report: Report) -> Iterator[str]:
         return
     kinds = {effect.kind for effect in (*report.effects, *report.for_clients)}
     kinds |= {"Outage"} if kinds & {"Unknown", "Refused"} else set()
+    kinds |= {"Outage", "Restarts", "Downloads"} if "Changes" in kinds else set()
     lines = [_line(effect) for effect in report.effects]
     absent = {"Outage": "outage", "Restarts": "restart", "Downloads": "download", "Deletes": "deletion"}
     spared = [f"no {noun}" for kind, noun in absent.items() if kind not in kinds]

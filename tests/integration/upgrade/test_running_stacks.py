@@ -118,7 +118,9 @@ def test_the_runai_program_of_the_release_keeps_its_workload(release, tmp_path, 
 def test_the_kubernetes_program_of_the_release_rolls_once_and_replaces_nothing(release, tmp_path, request):
     with running.kubernetes_program(tmp_path, release, request) as stack:
         deploy(stack)
-        assert upgrade(stack, TODAY) == Upgrade(restarted=1, lost=0, said_restarted=1, said_outage=False)
+        found = upgrade(stack, TODAY)
+        assert (found.restarted, found.lost) == (1, 0)
+        assert "may restart a model" in stack.inferstack("review", "preview.json").stdout
         steps = json.loads((stack.project.directory / "preview.json").read_text())["steps"]
         replaced = {step["urn"].split("::")[2].split(":")[-1] for step in steps if step["op"] == "replace"}
         assert replaced <= {"Job", "ConfigMap"}  # a download that fetches nothing, and the edge's rules

@@ -5,7 +5,7 @@ import pytest
 from inferstack.spec.base import parse
 from inferstack.spec.edge import Edge
 from tests.unit.policy.objects import container, deployment, pod
-from tests.unit.review.previews import CHAT, effects, planned, step
+from tests.unit.review.previews import CHAT, effects, planned, review, step, stream
 
 KINDS = ("lws", "kserve", "runai", "hosts")
 DOWN = "Outage: the model chat is down until a replica has loaded again."
@@ -104,6 +104,19 @@ def test_hand_written_workloads_are_told_too():
         "Deletes: the Deployment a.",
         "Restarts: the Deployment b, as its own strategy says.",
     ]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_component_in_a_program_of_ones_own_is_never_said_to_be_spared(kind):
+    def reviewed(after):
+        events = stream(planned(kind, {"chat": CHAT}), after).splitlines()
+        return review("\n".join(event for event in events if "InferenceStack" not in event))
+
+    edited = reviewed(planned(kind, {"chat": {**CHAT, "maxModelLen": 4096}}))
+    assert "`test`: may restart a model" in edited and "the deployment `chat`" in edited
+    assert "no outage" not in edited.lower() and "no restart" not in edited.lower()
+    assert "causes an outage" in reviewed(None)
+    assert "may restart" not in reviewed(planned(kind, {"chat": CHAT}))
 
 
 def test_a_revoked_key_and_a_new_port_are_outages_for_their_clients():
