@@ -7,10 +7,13 @@ from pathlib import Path
 from inferstack.checks.planning import plan_with_lock
 from inferstack.cli.arguments import add_stack_argument
 from inferstack.cli.workspace import StoredSecrets
+from inferstack.hosts.seating import seat_replicas
 from inferstack.plan.lock.file import lock_path, read_stack_lock, write_lock
 from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
 from inferstack.plan.lock.values import FORMAT, Lock
+from inferstack.plan.values import StackPlan
+from inferstack.spec.hosts import HostsTarget
 from inferstack.spec.load import load_stack, stack_name_of
 from inferstack.toolchain.stack_file import secrets_in
 from inferstack.wording import split
@@ -36,7 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     models = lock_models(stack.deployments, file.parent, kept.models, secrets)
     refuse_lost_commits(old.models, models, "--update")
     plan = plan_with_lock(stack, file.parent, name, kept.model_copy(update={"models": models}))
-    entries = {each.identity: lock_entry(each) for each in plan.deployments.values()}
+    hosts = _hosts_of_replicas(plan)
+    entries = {it.identity: lock_entry(it, hosts.get(it.name, ())) for it in plan.deployments.values()}
     lock = Lock(version=FORMAT, models=models, deployments=dict(sorted(entries.items())))
     path = lock_path(file.parent, name)
     written = write_lock(lock, path)
@@ -51,3 +55,12 @@ def run(arguments: argparse.Namespace) -> int:
             f"warning: the Hub gave no commit for {key}. Set revision, or run this online.", file=sys.stderr
         )
     return 0
+
+
+def _hosts_of_replicas(plan: StackPlan) -> dict[str, tuple[tuple[str, ...], ...]]:
+    return {
+        deployment: tuple(tuple(host.label for host, _ in group) for group in groups)
+        for name, target in plan.spec.targets.items()
+        if isinstance(target, HostsTarget) and not target.hosts_from
+        for deployment, groups in seat_replicas(target, plan.on_target(name)).items()
+    }

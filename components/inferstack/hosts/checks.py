@@ -9,7 +9,8 @@ from inferstack.hosts.agent.reaching import why_unreachable
 from inferstack.hosts.channel import Channel, on_each, ssh_connection
 from inferstack.hosts.description import Description, StackHosts, as_text, describe_all, describe_edge
 from inferstack.hosts.network import endpoint, gate_place, must_answer_here
-from inferstack.hosts.placement import Replica, machines
+from inferstack.hosts.placement import Replica
+from inferstack.hosts.seating import machines
 from inferstack.operations import Check
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.edge import Edge

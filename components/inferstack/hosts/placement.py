@@ -1,4 +1,4 @@
-"""Which host, GPUs and ports each rank gets."""
+"""The ranks of each replica: their hosts, names and ports."""
 
 import zlib
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from inferstack.errors import Problem, Refusal
+from inferstack.hosts.seating import seat_replicas
 from inferstack.plan.values import DeploymentPlan
 from inferstack.spec.hosts import Host, HostsTarget
 
@@ -42,12 +43,6 @@ class Rank:
 
 
 Replica = tuple[Rank, ...]
-_Seat = tuple[Host, tuple[int, ...]]
-
-
-def machines(target: HostsTarget) -> list[Host]:
-    """Each host once: without GPUs, one machine may be listed as several nodes."""
-    return list({host.label: host for host in target.hosts}.values())
 
 
 def hosts_of(replicas: Sequence[Replica]) -> list[Host]:
@@ -61,10 +56,7 @@ def services_of(replicas: Sequence[Replica]) -> list[list[tuple[str, str]]]:
 
 def place(target: HostsTarget, plans: Sequence[DeploymentPlan], stack: str) -> dict[str, list[Replica]]:
     """The replicas of each of a target's deployments, by name."""
-    try:
-        seats = _seat(target, plans, spread=True)
-    except Refusal:
-        seats = _seat(target, plans, spread=False)
+    seats = seat_replicas(target, plans)
     blocks: dict[int, str] = {}
     placed: dict[str, list[Replica]] = {}
     for plan in sorted(plans, key=lambda plan: plan.identity):
@@ -94,39 +86,3 @@ def _block(key: str, taken: dict[int, str]) -> int:
         if taken.setdefault((start + step) % _PORT_BLOCKS, key) == key:
             return (start + step) % _PORT_BLOCKS
     raise Refusal(Problem("deployments", f"need more than {_PORT_BLOCKS} sets of ports.", "Use fewer."))
-
-
-def _seat(target: HostsTarget, plans: Sequence[DeploymentPlan], spread: bool) -> dict[str, list[list[_Seat]]]:
-    """Spread: a deployment's replicas keep apart, and scaling one moves no other's first replicas."""
-    free = {host.label: target.gpus_of(host) for host in target.hosts}
-    seats: dict[str, list[list[_Seat]]] = {plan.name: [] for plan in plans}
-    used: Counter[tuple[str, str]] = Counter()
-    turns = [(plan, number) for plan in plans for number in range(plan.topology.replicas)]
-    turns.sort(
-        key=lambda t: (not t[0].spec.on_hosts, t[1] * spread, -t[0].topology.gpus_per_node, t[0].identity)
-    )
-    for plan, number in turns:
-        need, group = plan.topology.gpus_per_node, list[_Seat]()
-        pinned = plan.spec.on_hosts
-        allowed = [h for h in machines(target) if not pinned or h.label in pinned or h.address in pinned]
-        for _ in range(plan.topology.nodes):
-            seated = {host.label for host, _ in group} if need else set()
-            fitting = [host for host in allowed if len(free[host.label]) >= need and host.label not in seated]
-            if not fitting:
-                raise Refusal(_no_room(plan, number))
-            host = min(fitting, key=lambda host: used[plan.name, host.label] if spread or not need else 0)
-            used[plan.name, host.label] += 1
-            group.append((host, tuple(free[host.label][:need])))
-            del free[host.label][:need]
-        seats[plan.name].append(group)
-    return seats
-
-
-def _no_room(plan: DeploymentPlan, number: int) -> Problem:
-    topology = plan.topology
-    return Problem(
-        f"{plan.path}.replicas",
-        f"{topology.replicas} do not fit: after {number}, its hosts do not have {topology.nodes} with "
-        f"{topology.gpus_per_node} free GPU(s) each.",
-        f"Add hosts, widen onHosts or gpuIndices, or set replicas to {number}.",
-    )

@@ -10,7 +10,8 @@ from inferstack.hosts.channel import how_to_get_host_key, ssh_connection
 from inferstack.hosts.checks import hosts_to_check
 from inferstack.hosts.description import Description, StackHosts, engine_unit
 from inferstack.hosts.fleet import fleet_unit
-from inferstack.hosts.placement import machines, place
+from inferstack.hosts.placement import place
+from inferstack.hosts.seating import machines
 from inferstack.hosts.units import host_name, register_unit
 from inferstack.plan.values import DeploymentPlan
 from inferstack.resources.owner import stack_owner

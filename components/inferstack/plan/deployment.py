@@ -30,7 +30,7 @@ from inferstack.plan.request import Request
 from inferstack.plan.supported import unsupported_deployment_keys
 from inferstack.plan.task import as_pooling, choose_task, task_flags
 from inferstack.plan.traffic import traffic_notes, traffic_problems
-from inferstack.plan.values import DeploymentPlan, Parsers
+from inferstack.plan.values import DeploymentPlan, Parsers, Topology
 from inferstack.plan.vllm import planner as vllm
 from inferstack.plan.vllm.media import media_problems
 from inferstack.plan.vllm.parsers import choose_parsers, parser_notes
@@ -124,11 +124,18 @@ def plan_on_target(
     except Refusal as refusal:
         raise Refusal(*problems, *refusal.problems) from None
     refuse_if_any(problems)
+    if locked and locked.hosts and _gpus_and_nodes(locked) == _gpus_and_nodes(plan.topology):
+        plan = replace(plan, locked_hosts=locked.hosts)
     return (
         replace(plan, notes=(*plan.notes, *parser_notes(plan, engine.release)))
         if task == "generate"
         else plan
     )
+
+
+def _gpus_and_nodes(layout: LockedDeployment | Topology) -> tuple[int, int]:
+    sizes = layout.tensor_parallel_size * layout.pipeline_parallel_size * layout.data_parallel_size
+    return sizes, layout.nodes
 
 
 def _setting_problems(

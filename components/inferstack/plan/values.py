@@ -241,6 +241,8 @@ class DeploymentPlan:
     """Of the user's own `config.json`, where it is planned from one."""
     may_take_media: bool = False
     """True too where nothing is known of the model."""
+    locked_hosts: tuple[tuple[str, ...], ...] = ()
+    """The hosts that the lock holds for each replica, leader first."""
     surge_replicas: int = 0
     """Extra replicas that the pool has room for during a rollout."""
     warnings: tuple[str, ...] = ()

@@ -171,7 +171,7 @@ def weights_name(written: str, source: ModelSource) -> str:
     return "@".join(filter(None, [source.location, source.revision]))
 
 
-def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
+def lock_entry(plan: DeploymentPlan, hosts: tuple[tuple[str, ...], ...] = ()) -> LockedDeployment:
     given = given_settings(plan.name, plan.spec, plan.target, plan.gpu, plan.config_digest)
     values = dict(plan.spec) | {field: getattr(plan, field) for field in DERIVED_FIELDS}
     return LockedDeployment(
@@ -189,6 +189,7 @@ def lock_entry(plan: DeploymentPlan) -> LockedDeployment:
         replicas=plan.topology.replicas
         if _has_goals(plan.spec) and "replicas" not in plan.spec.model_fields_set
         else None,
+        hosts=hosts,
         given=given,
         omitted=omitted_settings(values, given),
         defaults=plan.defaults,
@@ -209,7 +210,7 @@ def _what_runs(entry: LockedDeployment) -> tuple[object, ...]:
         "cpuKvCacheGiB": settings.get("gpuVendor") != "none",
     }
     used = [settings.get(key) for key in _keys(Bearing.REPLICA) if not unused.get(key)]
-    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes", "replicas"})
+    return used, entry.model_dump(exclude={"given", "omitted", "weights_bytes", "replicas", "hosts"})
 
 
 def _has_goals(spec: Deployment) -> bool:

@@ -62,6 +62,8 @@ class LockedDeployment(Spec):
     launcher: Launcher
     replicas: Positive | None = None
     """Where a goal chose them."""
+    hosts: tuple[tuple[str, ...], ...] = ()
+    """On a target of that kind: those of each replica, leader first."""
     given: Settings
     """What the user wrote. An edit is a difference from this."""
     omitted: Annotated[Settings, AfterValidator(_valid_in_a_deployment)]
