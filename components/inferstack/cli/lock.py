@@ -7,7 +7,7 @@ from pathlib import Path
 from inferstack.checks.planning import plan_with_lock
 from inferstack.cli.arguments import add_stack_argument
 from inferstack.cli.workspace import StoredSecrets
-from inferstack.hosts.seating import seat_replicas
+from inferstack.hosts.placement import labels_of, place
 from inferstack.plan.lock.file import lock_path, read_stack_lock, write_lock
 from inferstack.plan.lock.models import lock_models, refuse_lost_commits
 from inferstack.plan.lock.settings import lock_entry
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--update",
         action="store_true",
-        help="take the newest commits and today's defaults and layouts; the next `up` restarts what changes",
+        help="take the newest commits and today's defaults, layouts and hosts; `up` restarts what changes",
     )
 
 
@@ -58,9 +58,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _hosts_of_replicas(plan: StackPlan) -> dict[str, tuple[tuple[str, ...], ...]]:
-    return {
-        deployment: tuple(tuple(host.label for host, _ in group) for group in groups)
-        for name, target in plan.spec.targets.items()
-        if isinstance(target, HostsTarget) and not target.hosts_from
-        for deployment, groups in seat_replicas(target, plan.on_target(name)).items()
-    }
+    found: dict[str, tuple[tuple[str, ...], ...]] = {}
+    for name, target in plan.spec.targets.items():
+        if not isinstance(target, HostsTarget):
+            continue
+        plans = plan.on_target(name)
+        if target.hosts_from:  # only the program knows those hosts, so what is held stays as it is
+            found |= {it.name: it.locked_hosts for it in plans}
+        else:
+            found |= {key: labels_of(replicas) for key, replicas in place(target, plans, plan.name).items()}
+    return found

@@ -49,6 +49,11 @@ def hosts_of(replicas: Sequence[Replica]) -> list[Host]:
     return list({rank.host.label: rank.host for replica in replicas for rank in replica}.values())
 
 
+def labels_of(replicas: Sequence[Replica]) -> tuple[tuple[str, ...], ...]:
+    """Each replica's hosts, as a lock holds them."""
+    return tuple(tuple(rank.host.label for rank in replica) for replica in replicas)
+
+
 def services_of(replicas: Sequence[Replica]) -> list[list[tuple[str, str]]]:
     """Each replica's ranks, leader first, as a host's label and a service's name."""
     return [[(rank.host.label, rank.service) for rank in replica] for replica in replicas]

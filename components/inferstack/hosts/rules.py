@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from inferstack.errors import Problem, Refusal
 from inferstack.hosts.builds import build_problems
 from inferstack.hosts.network import edge_bind, edge_machine, firewall_rules, stack_edge_machine
-from inferstack.hosts.placement import Replica, hosts_of, is_gate_port, place
+from inferstack.hosts.placement import Replica, hosts_of, is_gate_port, labels_of, place
 from inferstack.kinds import Findings
 from inferstack.plan.downloads import gated_problems
 from inferstack.plan.values import DeploymentPlan, StackPlan
@@ -18,6 +18,7 @@ from inferstack.spec.hosts import HostsTarget, is_ip_address
 from inferstack.spec.scalars import version_key
 
 _OLLAMA_NAME = re.compile(r"(\w[\w-]{0,79}/)?\w[\w.-]{0,79}(:\w[\w.-]{0,79})?", re.ASCII)
+_NOT_HELD = "lock: its hosts are not as locked, so a later edit can move a replica. Run `inferstack lock`."
 _PRIVATE_NETWORKS = (
     "10.0.0.0/8",
     "172.16.0.0/12",
@@ -41,6 +42,8 @@ def check(plan: StackPlan, name: str) -> Findings:
     except Refusal as refusal:
         return Findings(refusal.problems)
     warnings = [(each.name, warning) for each in plans for warning in _warnings(placed[each.name])]
+    if any(each.locked_hosts for each in plans):
+        warnings += [(it.name, _NOT_HELD) for it in plans if labels_of(placed[it.name]) != it.locked_hosts]
     notes = [f"Firewall for {name}: allow {rule}." for rule in firewall_rules(plan, name, placed)]
     for each in plans:
         if cause := _opens_store(each):

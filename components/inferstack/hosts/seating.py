@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 
 from inferstack.errors import Problem, Refusal
@@ -33,7 +34,19 @@ def seat_replicas(target: HostsTarget, plans: Sequence[DeploymentPlan]) -> _Seat
     try:
         return _spread_or_pack(target, plans, held) if moved else afresh
     except Refusal as refusal:
-        raise Refusal(_would_move(refusal.problems[0].path, moved)) from None
+        in_the_way = _fewest_to_move(target, plans, held, moved)
+        raise Refusal(_would_move(refusal.problems[0].path, in_the_way)) from None
+
+
+def _fewest_to_move(
+    target: HostsTarget, plans: Sequence[DeploymentPlan], held: _Held, moved: Sequence[str]
+) -> list[DeploymentPlan]:
+    moving = set(moved)
+    for name in moved:
+        with suppress(Refusal):
+            _spread_or_pack(target, plans, {key: held[key] for key in held.keys() - (moving - {name})})
+            moving.remove(name)
+    return [plan for plan in plans if plan.name in moving]
 
 
 def _allowed(target: HostsTarget, plan: DeploymentPlan) -> list[Host]:
@@ -97,12 +110,13 @@ def _seat(target: HostsTarget, plans: Sequence[DeploymentPlan], held: _Held, spr
     return seats
 
 
-def _would_move(path: str, moved: Sequence[str]) -> Problem:
+def _would_move(path: str, moving: Sequence[DeploymentPlan]) -> Problem:
+    keys = ", ".join(f"deployments.{plan.identity}.hosts" for plan in moving)
     return Problem(
         path,
-        f"fit only if replicas of {', '.join(moved)} leave the hosts that the lock holds for them.",
-        "Add hosts. Or remove `hosts` from each of their entries in the lock file: a replica that moves is "
-        "missing until it has loaded.",
+        f"fit only if replicas of {', '.join(plan.name for plan in moving)} leave their locked hosts.",
+        f"Add hosts, or widen onHosts. Or remove {keys} from the lock file: a replica that moves is missing "
+        "until it has loaded.",
     )
 
 

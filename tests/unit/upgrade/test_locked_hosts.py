@@ -9,7 +9,7 @@ from inferstack.cli.main import main
 from inferstack.errors import Refusal
 from tests.unit.hosts.building import LLAMA, placed
 
-ONE, TWO, THREE = "10.0.0.1", "10.0.0.2", "10.0.0.3"
+ONE, TWO, THREE, FOUR = (f"10.0.0.{number}" for number in range(1, 5))
 
 
 class Pool:
@@ -25,6 +25,11 @@ class Pool:
 
     def lock(self):
         assert main(["lock", str(self.file)]) == 0
+
+    def release(self, name):
+        lock = json.loads(self.lock_file.read_text())
+        del lock["deployments"][name]["hosts"]
+        self.lock_file.write_text(json.dumps(lock))
 
     def ranks(self):
         return placed(plan_file(self.file))
@@ -95,15 +100,45 @@ def test_only_what_an_edit_displaces_is_placed_afresh(pool, chat, hosts, expecte
 
 def test_what_fits_only_by_a_move_is_refused_and_the_advice_works(pool):
     pool.write({"chat": {"replicas": 2}}).lock()
-    with pytest.raises(Refusal, match=r"(?s)wide\.replicas.*replicas of chat leave.*remove `hosts`"):
-        pool.write({"chat": {"replicas": 2}, "wide": WIDE}).ranks()
-
-    lock = json.loads(pool.lock_file.read_text())
-    del lock["deployments"]["chat"]["hosts"]
-    pool.lock_file.write_text(json.dumps(lock))
-    assert pool.hosts() == {"chat": [TWO, TWO], "wide": [ONE]}
+    with pytest.raises(Refusal, match=r"(?s)wide\.replicas.*of talk leave.*remove deployments\.chat\.hosts"):
+        pool.write({"talk": {"replicas": 2, "renamedFrom": "chat"}, "wide": WIDE}).ranks()
+    pool.release("chat")
+    assert pool.hosts() == {"talk": [TWO, TWO], "wide": [ONE]}
 
 
-def test_nothing_is_held_where_another_stack_names_some_of_the_hosts(pool):
-    pool.write({"chat": {}}, hostsFrom={"stack": "org/machines/prod", "output": "hosts"}).lock()
-    assert "hosts" not in json.loads(pool.lock_file.read_text())["deployments"]["chat"]
+def test_only_what_is_in_the_way_is_asked_to_move(pool):
+    hosts, deployments = (ONE, TWO, THREE, FOUR), {}
+    for name in "zyx":
+        deployments[name] = WIDE
+        pool.write(deployments, hosts).lock()
+    with pytest.raises(Refusal, match="replicas of z leave"):
+        pool.write({**deployments, "new": {**WIDE, "onHosts": [ONE]}}, hosts).ranks()
+    pool.release("z")
+    assert pool.hosts() == {"new": [ONE], "y": [TWO], "x": [THREE], "z": [FOUR]}
+
+
+@pytest.mark.parametrize(
+    ("deployments", "hosts", "warned"),
+    [
+        ({"chat": {}}, (TWO, THREE), ["chat"]),
+        ({"chat": {"replicas": 2}}, (ONE, TWO), ["chat"]),
+        ({"chat": {}, "wide": WIDE}, (ONE, TWO), ["wide"]),
+    ],
+)
+def test_the_plan_warns_of_hosts_that_are_not_locked_until_they_are(pool, deployments, hosts, warned):
+    def with_warning():
+        plans = plan_file(pool.file).deployments.values()
+        return [plan.name for plan in plans if any("not as locked" in text for text in plan.warnings)]
+
+    pool.write({"chat": {}}).lock()
+    pool.write(deployments, hosts)
+    assert with_warning() == warned
+    pool.lock()
+    assert with_warning() == []
+
+
+def test_where_another_stack_names_some_hosts_a_lock_keeps_what_it_held_and_adds_nothing(pool):
+    pool.write({"chat": {}}).lock()
+    pool.write({"chat": {}, "wide": WIDE}, hostsFrom={"stack": "org/machines/prod", "output": "hosts"}).lock()
+    entries = json.loads(pool.lock_file.read_text())["deployments"]
+    assert {name: entry.get("hosts") for name, entry in entries.items()} == {"chat": [[ONE]], "wide": None}
