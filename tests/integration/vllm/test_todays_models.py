@@ -9,29 +9,8 @@ import pytest
 from tests.testbed.clone import Clone
 from tests.testbed.cluster.hub import Hub, model_folder
 from tests.testbed.local import complete
-from tests.testbed.tiny_models import tiny_model
+from tests.testbed.tiny_models import DENSE, HYBRID, tiny_model
 
-DENSE = {
-    "model_type": "qwen3",
-    "hidden_size": 256,
-    "intermediate_size": 512,
-    "num_hidden_layers": 4,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 64,
-    "max_position_embeddings": 4096,
-}
-HYBRID = DENSE | {
-    "model_type": "qwen3_next",
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 4,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-    "num_experts": 4,
-    "num_experts_per_tok": 2,
-    "moe_intermediate_size": 128,
-    "shared_expert_intermediate_size": 128,
-}
 CITY = {"type": "string", "enum": ["Paris", "Rome"]}
 PARAMETERS = {
     "type": "object",
@@ -70,9 +49,10 @@ def serving(folder, config, **chat):
 
 @pytest.fixture(scope="module")
 def hybrid(tmp_path_factory):
-    with serving(
-        tmp_path_factory.mktemp("hybrid"), HYBRID, model="Qwen/Qwen3-Next-80B-A3B-Instruct"
-    ) as clone:
+    # Left to vLLM, the state's type depends on the CPU that runs the test.
+    flags = ["--enforce-eager", "--mamba-ssm-cache-dtype", "float32"]
+    model = "Qwen/Qwen3-Next-80B-A3B-Instruct"
+    with serving(tmp_path_factory.mktemp("hybrid"), HYBRID, model=model, extraArgs=flags) as clone:
         yield clone
 
 

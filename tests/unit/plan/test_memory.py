@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.testbed.tiny_models import HYBRID
 from tests.unit.plan.support import CPU, LLAMA_8B, LLAMA_70B, SMOL, TINY, config_file, plan, pool
 
 RUN = {"engineVersion": "0.19.0", "gpuMemoryUtilization": 0.95, "maxModelLen": 8192}
@@ -31,6 +32,14 @@ def test_logged_figures(model, settings, weights, tokens, concurrency):
 @pytest.mark.parametrize(("stages", "tokens"), [(1, 46_592), (2, 93_184)])
 def test_cpu_cache(stages, tokens):
     assert plan(SMOL, CPU, pipelineParallelSize=stages).memory.kv_cache_tokens == tokens
+
+
+@pytest.mark.parametrize(("state", "tokens"), [("float32", 670_924), ("bfloat16", 932_010), (None, 670_924)])
+def test_a_hybrids_cpu_cache_is_by_default_the_least_that_any_cpu_gives(tmp_path, state, tokens):
+    config = config_file(tmp_path, HYBRID | {"vocab_size": 49216, "full_attention_interval": 4})
+    flags = ["--mamba-ssm-cache-dtype", state] if state else []
+    planned = plan("org/hybrid", CPU, modelConfig=config, maxModelLen=2048, extraArgs=flags)
+    assert planned.memory.kv_cache_tokens == tokens
 
 
 def test_the_largest_of_uneven_stages_sets_the_cache():

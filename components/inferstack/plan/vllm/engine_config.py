@@ -233,7 +233,7 @@ class EngineConfig:
         return DTYPE_BYTES.get(self.options.convolution_dtype, self.dtype_bytes)
 
     def state_bytes(self, cache: StateCache) -> int:
-        # Many CPUs keep every state in float32.
+        # On CPUs with AVX-512 BF16, vLLM widens every state to float32. A plan must hold on those too.
         usual = 4 if cache.float32 or not self.gpu else self.convolution_bytes
         return (DTYPE_BYTES | {"fp8": 1, "int8": 1}).get(self.options.state_dtype, usual)
 
