@@ -22,8 +22,8 @@ from inferstack.edge.values import Address, Backend
 from inferstack.toolchain.vllm import ensure_cpu_vllm
 from inferstack.verify.completion import direct_session
 from tests.integration.edge.running import RunningHaproxy, key_of
+from tests.testbed.ports import free_ports
 from tests.testbed.project import SMOL
-from tests.testbed.waiting import free_ports
 
 CONVERSATIONS = 8
 TURNS = 4

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.edge.peers import started
 from inferstack.toolchain.haproxy import ensure_haproxy
-from tests.testbed.waiting import free_ports
+from tests.testbed.ports import free_ports
 
 MODEL = "chat"
 CHUNKS = 100

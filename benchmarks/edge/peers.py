@@ -11,7 +11,8 @@ from inferstack.toolchain import uv
 from inferstack.toolchain.cache import build_once
 from inferstack.toolchain.haproxy import ensure_haproxy
 from inferstack.verify.completion import direct_session
-from tests.testbed.waiting import eventually, free_ports
+from tests.testbed.ports import free_ports
+from tests.testbed.waiting import eventually
 
 ROUTER_VERSION = "0.1.17"
 LITELLM_VERSION = "1.108.0"

@@ -9,15 +9,19 @@ from pathlib import Path
 import yaml
 
 from inferstack.toolchain.stack_file import secrets_in
-from tests.testbed.local import kill_all_under, own_ports, processes_under
+from tests.testbed.local import kill_all_under, processes_under
+from tests.testbed.ports import own_ports
 from tests.testbed.project import clean_environment, run
 from tests.testbed.releases import TODAY
 
 
 class Clone:
-    """`stack` is one of the project's own stack files, moved to free ports. Edit `config`, then `make`."""
+    """`stack` is one of the project's own stack files, moved to free ports. Edit `config`, then `make`.
 
-    def __init__(self, folder, stack, release=TODAY):
+    `later` names the deployments that will be added, so that their ports are reserved too.
+    """
+
+    def __init__(self, folder, stack, release=TODAY, later=()):
         self.directory, self.stack = Path(folder) / "a clone", stack
         self.directory.mkdir()
         for name in ("Makefile", "Pulumi.yaml", "__main__.py", ".gitignore", f"Pulumi.{stack}.yaml"):
@@ -26,11 +30,12 @@ class Clone:
         (self.directory / "requirements.txt").touch()
         self.stack_file = self.directory / f"Pulumi.{stack}.yaml"
         self.config = yaml.safe_load(self.stack_file.read_text())["config"]
-        target, edge = own_ports()
+        self.deployments = self.config["inferstack:deployments"]
+        self._with_ports = {*self.deployments, *later}
+        target, edge = own_ports(stack, self._with_ports)
         self.target = self.config["inferstack:targets"]["local"]
         self.target |= target
         self.config["inferstack:edge"] = edge
-        self.deployments = self.config["inferstack:deployments"]
         self.services = Path(folder) / "services"
         self.env = {**clean_environment(), "INFERSTACK_HOME": str(self.services)}
         # The user's own `pulumi login` must not receive test stacks.
@@ -52,6 +57,8 @@ class Clone:
 
     def save(self):
         """Writes `config` to the stack file, beside the salt and the secrets that Pulumi put there."""
+        identities = {each.get("renamedFrom", name) for name, each in self.deployments.items()}
+        assert identities <= self._with_ports, "name each added deployment in `later`"
         stored = yaml.safe_load(self.stack_file.read_text())
         secrets = {key: stored["config"][key] for key in secrets_in(self.stack_file)}
         self.stack_file.write_text(yaml.safe_dump({**stored, "config": {**secrets, **self.config}}))

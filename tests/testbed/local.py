@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import random
 import signal
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import psutil
 import requests
 
 from tests.testbed.needs import ROOT
-from tests.testbed.waiting import eventually, free_ports
+from tests.testbed.waiting import eventually
 
 SMOL_CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -25,11 +24,6 @@ SMOL_CONFIG = {
     "tie_word_embeddings": True,
     "torch_dtype": "bfloat16",
 }
-
-
-def own_ports():
-    """Settings for a target and for the edge that no other stack uses."""
-    return {"basePort": random.SystemRandom().randrange(20_000, 20_700)}, {"port": free_ports(2)}
 
 
 def fake_environment(folder):

@@ -13,7 +13,7 @@ from inferstack.spec.stack import Stack
 from inferstack.toolchain.programs import find_program
 from inferstack.verify.completion import direct_session
 from tests.testbed.needs import ROOT, require
-from tests.testbed.waiting import free_ports
+from tests.testbed.ports import free_ports
 
 
 def prometheus_program(name):

@@ -7,7 +7,8 @@ import subprocess
 import boto3
 
 from inferstack.toolchain.conda import conda_environment
-from tests.testbed.waiting import eventually, free_ports
+from tests.testbed.ports import free_ports
+from tests.testbed.waiting import eventually
 
 KEY_ID, SECRET = "testbed", "only-for/tests"
 BUCKET = "models"

@@ -18,8 +18,8 @@ from inferstack.verify.completion import direct_session
 from tests.testbed.clone import Clone
 from tests.testbed.local import SMOL_CONFIG, complete, fake_environment, listening
 from tests.testbed.needs import ROOT
+from tests.testbed.ports import is_listening
 from tests.testbed.project import run
-from tests.testbed.waiting import is_listening
 
 ROUTES = (
     "/v1/chat/completions",
@@ -35,7 +35,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    clone = Clone(tmp_path_factory.mktemp("dev"), "dev")
+    clone = Clone(tmp_path_factory.mktemp("dev"), "dev", later=["mute"])
     try:
         clone.first_up = clone.make("up", timeout=3600)
         clone.served = clone.outputs()

@@ -14,7 +14,8 @@ from inferstack.engines.scripts.rank import loading_flags
 from inferstack.tasks import PROBES
 from inferstack.verify.completion import direct_session
 from tests.testbed.local import fake_environment
-from tests.testbed.waiting import eventually, free_ports
+from tests.testbed.ports import free_ports
+from tests.testbed.waiting import eventually
 
 
 class Group:

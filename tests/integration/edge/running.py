@@ -14,7 +14,8 @@ from inferstack.spec.base import parse
 from inferstack.spec.edge import Edge
 from inferstack.toolchain.haproxy import ensure_haproxy
 from inferstack.verify.completion import direct_session
-from tests.testbed.waiting import eventually, free_ports
+from tests.testbed.ports import free_ports
+from tests.testbed.waiting import eventually
 
 LOOPBACK = Site("127.0.0.1", "127.0.0.1", ("localhost",))
 

@@ -14,8 +14,8 @@ from inferstack.pki import issue
 from inferstack.verify.completion import direct_session
 from tests.integration.edge.replica import deployment
 from tests.integration.edge.running import key_of
+from tests.testbed.ports import free_ports, is_listening
 from tests.testbed.project import Project
-from tests.testbed.waiting import free_ports, is_listening
 
 PROGRAM = """
 import pulumi

@@ -13,10 +13,10 @@ import yaml
 
 from inferstack.toolchain.pulumi import ensure_pulumi
 from inferstack.verify.completion import direct_session
-from tests.testbed.local import kill_all_under, own_ports
+from tests.testbed.local import kill_all_under
 from tests.testbed.needs import ROOT, require
+from tests.testbed.ports import is_listening, own_ports
 from tests.testbed.project import clean_environment, run
-from tests.testbed.waiting import is_listening
 
 KEY = "sk-a-key-that-the-user-chose-0123456789"
 UV = str(Path(sys.executable).with_name("uv"))
@@ -64,7 +64,7 @@ def new_project(source, folder, env):
     run([UV, "pip", "install", "--python", "tool", source], cwd=folder, env=env)
     run([folder / "tool/bin/inferstack", "init", "serving"], cwd=folder, env=env)
     shutil.rmtree(folder / "tool")
-    project, (target_ports, edge_ports) = folder / "serving", own_ports()
+    project, (target_ports, edge_ports) = folder / "serving", own_ports("dev", ["smol"])
     stack = yaml.safe_load((project / "Pulumi.dev.yaml").read_text())
     # Other tests, or the developer, may be running the same stack on its usual ports.
     stack["config"]["inferstack:edge"] = edge_ports

@@ -12,7 +12,7 @@ def stand_in_clone(folder, services=None):
     """Clones that are given the same `services` folder are those of one user."""
     (folder / "model").mkdir(parents=True)
     (folder / "model" / "config.json").write_text(json.dumps(SMOL_CONFIG))
-    clone = Clone(folder, "dev")
+    clone = Clone(folder, "dev", later=["next", "broken"])
     clone.services = services or clone.services
     clone.env["INFERSTACK_HOME"] = str(clone.services)
     clone.target["python"] = {"environment": fake_environment(folder)}

@@ -9,7 +9,8 @@ import psutil
 import requests
 
 from tests.testbed.cluster import hub
-from tests.testbed.local import SMOL_CONFIG, complete, fake_environment, own_ports, processes_under
+from tests.testbed.local import SMOL_CONFIG, complete, fake_environment, processes_under
+from tests.testbed.ports import own_ports
 
 
 class LoopbackHub(hub.Hub):
@@ -35,7 +36,8 @@ class LoopbackHub(hub.Hub):
 
 def config(folder, hub_url):
     """The engine is the stand-in. The agent, the supervisor, the downloads and HAProxy are real."""
-    ports, edge = own_ports()
+    names = ("chat", "draft")
+    ports, edge = own_ports("test", names)
     (folder / "config.json").write_text(json.dumps(SMOL_CONFIG))
     target = {
         "kind": "hosts",
@@ -47,7 +49,7 @@ def config(folder, hub_url):
         "hubEndpoint": hub_url,
     }
     common = {"modelConfig": str(folder / "config.json"), "revision": hub.REVISION, "maxModelLen": 1024}
-    deployments = {name: {"model": "example/first", **common} for name in ("chat", "draft")}
+    deployments = {name: {"model": "example/first", **common} for name in names}
     return {"targets": {"here": target}, "deployments": deployments, "edge": edge}
 
 

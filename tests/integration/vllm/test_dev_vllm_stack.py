@@ -12,7 +12,7 @@ ASKED = {"prompt": "The three largest cities of France are", "max_tokens": 40}
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    clone = Clone(tmp_path_factory.mktemp("vllm"), "dev-vllm")
+    clone = Clone(tmp_path_factory.mktemp("vllm"), "dev-vllm", later=["eager"])
     try:
         clone.first_up = clone.up(timeout=3600)
         clone.served = clone.outputs()

@@ -30,7 +30,7 @@ ASKED = {
 
 @contextmanager
 def serving(folder, config, **chat):
-    clone = Clone(folder, "dev-vllm")
+    clone = Clone(folder, "dev-vllm", later=["chat"])
     with Hub(None, real_weights=True, folder=tiny_model(config)) as hub:
         clone.env["HF_ENDPOINT"] = hub.url
         clone.target |= {

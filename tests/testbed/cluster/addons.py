@@ -12,7 +12,8 @@ from tests.testbed.cluster.daemons import write
 from tests.testbed.cluster.layout import NODE_ADDRESS
 from tests.testbed.cluster.programs import controller, module_folder
 from tests.testbed.monitored import prometheus_program
-from tests.testbed.waiting import eventually, is_listening
+from tests.testbed.ports import is_listening
+from tests.testbed.waiting import eventually
 
 PROMETHEUS = "http://127.0.0.1:9090"
 _KUEUE_PORT, _KEDA_PORT = 9445, 9446

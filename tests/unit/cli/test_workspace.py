@@ -7,8 +7,8 @@ from inferstack.cli import workspace
 from inferstack.cli.main import main
 from inferstack.spec.stack import SECRET_KEYS
 from tests.testbed.needs import ROOT
+from tests.testbed.ports import free_ports
 from tests.testbed.project import SMOL
-from tests.testbed.waiting import free_ports
 
 
 @pytest.fixture

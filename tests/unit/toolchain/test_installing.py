@@ -17,7 +17,7 @@ from inferstack.toolchain.cache import build_once
 from inferstack.toolchain.programs import run
 from inferstack.toolchain.state import StackState
 from inferstack.toolchain.uv import UV_VERSION
-from tests.testbed.waiting import free_ports
+from tests.testbed.ports import free_ports
 from tests.unit.hosts.building import program
 from tests.unit.plan.support import SMOL
 
