@@ -5,7 +5,7 @@ import random
 import re
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import anthropic
@@ -176,7 +176,13 @@ def test_metered_totals_are_the_engines_own_over_1000_mixed_requests(clone):
 
     def batch(numbers):
         before = counted(clone)
-        list(pool.map(ask, numbers))
+        asked = [pool.submit(ask, number) for number in numbers]
+        # On a slow CPU every thread can be waiting for `chat` while the other two engines have nothing to do.
+        while wait(asked, timeout=5).not_done:
+            post(clone, "/v1/embeddings", model="embed", input="one").raise_for_status()
+            post(clone, "/v1/rerank", model="rerank", query="one", documents=PASSAGES).raise_for_status()
+        for each in asked:
+            each.result()
         return [
             [b - a for a, b in zip(*side, strict=True)] for side in zip(before, counted(clone), strict=True)
         ]
