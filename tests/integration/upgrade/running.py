@@ -119,6 +119,7 @@ def kserve(folder, release, request):
 @contextmanager
 def _on_runai(project, fake, name):
     project.env |= {"RUNAI_CLIENT_SECRET": CLIENT_SECRET, "HF_TOKEN": "hf_not_a_real_token"}
+    fake.tenant.cluster.start_seconds = 1  # so that an outage cannot fall between two requests
 
     def ask():
         headers = {"Authorization": f"Bearer {next(reversed(fake.tenant.tokens))}"}

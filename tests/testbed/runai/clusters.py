@@ -1,5 +1,6 @@
 """What becomes of a workload in the fake tenant, where nothing really runs."""
 
+import time
 import uuid
 from dataclasses import dataclass, field
 
@@ -22,7 +23,7 @@ def pod_places(workload):
 
 
 class ScriptedCluster:
-    """A workload comes up after being looked at twice, and shows its old state until then.
+    """A workload comes up after two looks and `start_seconds`, and shows its old state until then.
 
     `fates` maps a name to the state that it ends in instead, or to a function that gives one.
     """
@@ -30,10 +31,12 @@ class ScriptedCluster:
     def __init__(self):
         self.tenant = None
         self.fates, self.mute, self.completions = {}, False, 0
-        self._states, self._looks = {}, {}
+        self.start_seconds = 0
+        self._states, self._looks, self._due = {}, {}, {}
 
     def start(self, workload):
         self._looks[workload.id] = 0
+        self._due[workload.id] = time.monotonic() + self.start_seconds
         self._states.setdefault(workload.id, State())
 
     def stop(self, workload):
@@ -47,7 +50,8 @@ class ScriptedCluster:
 
     def advance(self, workload):
         self._looks[workload.id] += 1
-        if self._looks[workload.id] < 2 or self.state(workload).phase == "Failed":
+        starting = self._looks[workload.id] < 2 or time.monotonic() < self._due[workload.id]
+        if starting or self.state(workload).phase == "Failed":
             return
         if fate := self.fates.get(workload.name):
             self._states[workload.id] = fate() if callable(fate) else fate
